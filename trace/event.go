@@ -1,0 +1,167 @@
+package trace
+
+import "time"
+
+// Event is one row of a trace. What ID, Ref and the other general fields mean
+// depends on Kind; docs/format.md has the table. Unused fields are zero.
+type Event struct {
+	Seq       uint64        // position in the trace, from 0; set by the Writer
+	Time      time.Duration // since the recording began; stored in whole microseconds
+	ID        uint64        // the subject: a block's address, a node, a definition's number
+	Ref       uint64        // what the subject points to
+	Bytes     int64
+	Requested int64 // UnknownSize where the source gave only the block's size
+	Text      string
+	Process   ProcessID
+	Step      uint32 // steps that the process had completed; set by the Writer unless Restated
+	Stack     StackID
+	Name      StringID
+	Stream    uint32 // 0 is the default stream; others are numbered as they appear
+	Device    Device
+	Kind      Kind
+	Flags     Flags
+	Restated  bool // part of a checkpoint: it describes live state, and is not a new event
+}
+
+// UnknownSize is the Requested of a block whose request is not known. It is stored as null.
+const UnknownSize int64 = -1
+
+type (
+	// ProcessID numbers a trace's processes from 1. Process 0 is the recording itself.
+	// It is not the pid, which the system reuses.
+	ProcessID uint32
+	// StringID names a KindString row. 0 is the empty string.
+	StringID uint32
+	// FrameID names a KindFrame row. It travels in the Name field of a KindStack row.
+	FrameID uint32
+	// StackID names a KindStack row. 0 is no stack.
+	StackID uint32
+)
+
+// Kind says what an Event is. New kinds are appended, so that older lists are prefixes.
+type Kind uint8
+
+// The kinds of event.
+const (
+	KindString Kind = iota
+	KindFrame
+	KindStack
+	KindModule
+	KindProcess
+	KindEnvironment
+	KindExit
+	KindAlloc
+	KindFree
+	KindReclaim
+	KindSegmentAlloc
+	KindSegmentFree
+	KindEmptyCache
+	KindOOM
+	KindNode
+	KindEdge
+	KindRetain
+	KindRelease
+	KindNodeDeath
+	KindRole
+	KindBackward
+	KindStep
+	KindMark
+	KindSample
+	KindCensus
+	KindObject
+	KindReference
+	KindCensusEnd
+	KindNotice
+	KindGap
+	KindCheckpoint
+	KindCheckpointEnd
+	KindSummary
+	KindSeal
+	KindEnd
+	kindCount
+)
+
+var kindNames = [kindCount]string{
+	"string", "frame", "stack", "module", "process", "environment", "exit",
+	"alloc", "free", "reclaim", "segment_alloc", "segment_free", "empty_cache", "oom",
+	"node", "edge", "retain", "release", "node_death", "role", "backward", "step", "mark", "sample",
+	"census", "object", "reference", "census_end",
+	"notice", "gap", "checkpoint", "checkpoint_end", "summary", "seal", "end",
+}
+
+// String returns the kind as the file spells it.
+func (k Kind) String() string {
+	if k >= kindCount {
+		return "unknown"
+	}
+	return kindNames[k]
+}
+
+// Flags qualify an Event. Each kind has its own.
+type Flags uint8
+
+// Flags of KindAlloc.
+const (
+	// AllocPreexisting marks a block that was found already live: its stack and time are not its birth's.
+	AllocPreexisting Flags = 1 << iota
+	// AllocShared marks shared memory that this process created.
+	AllocShared
+	// AllocPinned marks page-locked host memory.
+	AllocPinned
+	// AllocBorrowed marks shared memory that another process created and this one maps.
+	AllocBorrowed
+)
+
+// FreeDeferred marks a KindFree whose block the allocator cannot reuse until its KindReclaim.
+const FreeDeferred Flags = 1
+
+// Flags of KindSegmentAlloc and KindSegmentFree.
+const (
+	// SegmentPreexisting marks a segment that was reserved before the trace began.
+	SegmentPreexisting Flags = 1 << iota
+	// SegmentExpandable marks pages mapped into, or unmapped from, an expandable segment.
+	SegmentExpandable
+	// SegmentSmall marks the pool for requests of up to 1 MiB.
+	SegmentSmall
+)
+
+// RetainLasting marks a KindRetain that KindRelease does not end, such as AccumulateGrad's
+// variable or an attribute of a Function's ctx.
+const RetainLasting Flags = 1
+
+// Flags of KindCensus.
+const (
+	// CensusPartial marks a walk from the user's frames and modules only. What it did not reach
+	// may be held by a library or by garbage, so absence from it proves nothing.
+	CensusPartial Flags = 1 << iota
+	// CensusFinal marks the census taken as the program ends.
+	CensusFinal
+)
+
+// CheckpointReset marks a KindCheckpoint that replaces the reader's state, because the events
+// before it are missing. Other checkpoints repeat what a reader from the start already knows.
+const CheckpointReset Flags = 1
+
+// Role is what a block is to a model. It travels in the Flags of a KindRole event.
+type Role uint8
+
+// The roles. RoleNone takes an earlier role away.
+const (
+	RoleNone Role = iota
+	RoleParameter
+	RoleBuffer
+	RoleGradient
+	RoleOptimizer
+)
+
+// ObjectClass is what a census vertex is. It travels in the Flags of a KindObject event.
+type ObjectClass uint8
+
+// The classes of census vertex.
+const (
+	ObjectPlain  ObjectClass = iota // an object of the program's language
+	ObjectScope                     // a module's globals or a running frame's locals
+	ObjectTensor                    // a tensor, apart from its Python wrapper
+	ObjectNode                      // an autograd node
+	ObjectBlock                     // a live block
+)

@@ -1,0 +1,84 @@
+package trace
+
+import "time"
+
+// The types here travel as JSON in the Text of rare events. Keys may be added, never changed.
+
+// Frame is the payload of KindFrame: one line of one function.
+type Frame struct {
+	File     string `json:"file"`
+	Line     int    `json:"line"`
+	Function string `json:"function"`
+	Source   string `json:"source,omitempty"` // the line's text, for the user's frames
+	User     bool   `json:"user,omitempty"`   // the user's own code, not a library's
+	Module   uint64 `json:"module,omitempty"` // the KindModule that this frame calls
+}
+
+// Process is the payload of KindProcess.
+type Process struct {
+	Host    string    `json:"host"`
+	PID     int       `json:"pid"`
+	Parent  ProcessID `json:"parent,omitempty"` // the recorded process that started it
+	Forked  bool      `json:"forked,omitempty"` // it began as a copy of Parent's memory
+	Rank    *int      `json:"rank,omitempty"`
+	Command []string  `json:"command,omitempty"`
+	Source  Source    `json:"source"`
+	Started time.Time `json:"started,omitzero"`
+}
+
+// Source says what made a process's events, and so what they can show.
+type Source string
+
+// The sources. Snapshots and profiler traces hold no autograd graph and no census.
+const (
+	SourcePyTorch  Source = "pytorch"
+	SourceEngine   Source = "engine"
+	SourceSnapshot Source = "snapshot"
+	SourceProfiler Source = "profiler"
+)
+
+// Environment is the payload of KindEnvironment. Later events add to earlier ones, and those of
+// process 0 hold for every process.
+type Environment map[string]string
+
+// Keys of Environment that the analyzer reads. docs/format.md lists the rest.
+const (
+	EnvPyTorch   = "pytorch"
+	EnvPython    = "python"
+	EnvLibc      = "libc"
+	EnvMalloc    = "malloc"          // "glibc", or the library that replaces it
+	EnvAllocConf = "cuda.alloc_conf" // the caching allocator's settings, in PyTorch's syntax
+	EnvVariable  = "env."            // prefix of an environment variable
+	EnvPackage   = "package."        // prefix of an installed package's version
+)
+
+// Exit is the payload of KindExit: how a process ended.
+type Exit struct {
+	Code      *int   `json:"code,omitempty"`
+	Signal    string `json:"signal,omitempty"` // such as "SIGKILL"
+	OOMKilled bool   `json:"oom_killed,omitempty"`
+	Abrupt    bool   `json:"abrupt,omitempty"` // it ended without reaching its program's end
+}
+
+// Names of samples, in the Text of KindSample. All are bytes.
+const (
+	SampleRSS          = "rss"
+	SampleRSSAnon      = "rss_anon"
+	SampleRSSFile      = "rss_file"
+	SampleRSSShared    = "rss_shmem"
+	SampleSwap         = "swap"
+	SamplePrivateDirty = "private_dirty" // grows in a forked worker while its RSS stands still
+	SampleMappedFile   = "file:"         // prefix of a path: that file's resident pages
+
+	SampleMallocInUse  = "malloc_in_use" // tensors included, and blocks that malloc mapped
+	SampleMallocFree   = "malloc_free"   // free, but kept by malloc
+	SamplePythonArenas = "python_arenas"
+	SampleUntouched    = "tensor_untouched" // live tensor bytes that are not resident
+	SampleRecorder     = "recorder"         // the probe's own resident memory
+
+	SampleHostAvailable = "host_available" // what the machine or its container can still give
+
+	SampleDeviceUsed    = "device_used"    // by all processes
+	SampleDeviceProcess = "device_process" // by this process, its context included
+	SampleDeviceTotal   = "device_total"
+)
