@@ -1,0 +1,176 @@
+// Package atomicfile writes a file whole or not at all: into a hidden file beside it, which is then
+// renamed into place.
+package atomicfile
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// File is an output that does not have its name yet. A device or a pipe, such as /dev/null or
+// /dev/stdout, cannot be replaced and is written directly.
+type File struct {
+	file      *os.File
+	name      string // as the user gave it
+	target    string // with symbolic links followed
+	temporary string // empty once published, and for a device or a pipe
+	direct    bool
+}
+
+// Create checks that path can be written, and leaves what is there untouched until Publish.
+// It refuses a path that is the same file as one of inputs.
+func Create(path string, inputs ...string) (*File, error) {
+	f := &File{name: path}
+	if err := f.create(inputs); err != nil {
+		return nil, f.failure(err)
+	}
+	return f, nil
+}
+
+func (f *File) create(inputs []string) (err error) {
+	if f.name == "" {
+		return errors.New("the name is empty")
+	}
+	existing, err := os.Stat(f.name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && !os.IsPathSeparator(f.name[len(f.name)-1]):
+	case err != nil:
+		return err
+	case existing.IsDir():
+		return errors.New("it is a directory")
+	case !existing.Mode().IsRegular():
+		f.direct = true
+		f.file, err = os.OpenFile(f.name, os.O_WRONLY, 0)
+		return err
+	default:
+		if err := checkReplaceable(f.name, existing, inputs); err != nil {
+			return err
+		}
+	}
+	f.target = followLinks(f.name)
+	directory, _ := filepath.Split(f.target)
+	f.temporary = directory + ".gradtrace-" + strings.ToLower(rand.Text()[:10]) + ".tmp"
+	if f.file, err = os.OpenFile(f.temporary, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666); err != nil {
+		return err
+	}
+	if existing != nil {
+		_ = f.file.Chmod(existing.Mode().Perm()) // some file systems have no modes
+	}
+	return nil
+}
+
+func checkReplaceable(path string, existing fs.FileInfo, inputs []string) error {
+	for _, input := range inputs {
+		if info, err := os.Stat(input); err == nil && os.SameFile(info, existing) {
+			return errors.New("it is also an input")
+		}
+	}
+	// A rename would replace a file that its owner made read-only.
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// followLinks returns the file that path leads to, which need not exist yet. Paths are not cleaned,
+// since that would be wrong for a ".." after a linked directory.
+func followLinks(path string) string {
+	const maxLinks = 64 // os.Stat has refused loops already
+	for range maxLinks {
+		next, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(next) {
+			directory, _ := filepath.Split(path)
+			next = directory + next
+		}
+		path = next
+	}
+	return path
+}
+
+// failure names the user's path in place of the hidden file's.
+func (f *File) failure(err error) error {
+	if err == nil {
+		return nil
+	}
+	if inPath, ok := errors.AsType[*fs.PathError](err); ok {
+		err = inPath.Err
+	} else if inLink, ok := errors.AsType[*os.LinkError](err); ok {
+		err = inLink.Err
+	}
+	return fmt.Errorf("cannot write %s: %w", f.name, err)
+}
+
+// Direct says whether the output is a device or a pipe.
+func (f *File) Direct() bool { return f.direct }
+
+func (f *File) Write(data []byte) (int, error) {
+	n, err := f.file.Write(data)
+	return n, f.failure(err)
+}
+
+// ReadAt reads back what has been written, unless the output is Direct.
+func (f *File) ReadAt(data []byte, offset int64) (int, error) { return f.file.ReadAt(data, offset) }
+
+// Publish gives the file its name, replacing what was there. Writing can go on afterwards.
+func (f *File) Publish() error {
+	if f.temporary == "" {
+		return nil
+	}
+	if err := os.Rename(f.temporary, f.target); err != nil {
+		return f.failure(err)
+	}
+	f.temporary = ""
+	return nil
+}
+
+// Commit closes the file and publishes it. If that fails, the file is discarded.
+func (f *File) Commit() error {
+	err := f.failure(f.file.Close())
+	if err == nil {
+		err = f.Publish()
+	}
+	f.Discard()
+	return err
+}
+
+// Discard closes the file, and removes it unless it has been published. It is safe after Commit.
+func (f *File) Discard() {
+	_ = f.file.Close()
+	if f.temporary != "" {
+		_ = os.Remove(f.temporary)
+		f.temporary = ""
+	}
+}
+
+// Write makes the file at path from what write produces, buffered. If write fails, or ctx ends
+// first, what was at path stays. It refuses a path that is the same file as one of inputs.
+func Write(ctx context.Context, path string, inputs []string, write func(io.Writer) error) error {
+	file, err := Create(path, inputs...)
+	if err != nil {
+		return err
+	}
+	defer file.Discard()
+	buffered := bufio.NewWriterSize(file, 1<<16)
+	if err := write(buffered); err != nil {
+		return err
+	}
+	if err := buffered.Flush(); err != nil {
+		return err
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return file.Commit()
+}
