@@ -1,0 +1,98 @@
+package live
+
+import (
+	"slices"
+	"time"
+
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+// Census is a graph of who referred to whom at one moment. Its blocks and nodes are described as
+// they were then, so it stays meaningful after they die.
+type Census struct {
+	Time  time.Duration
+	Step  uint32
+	Flags trace.Flags
+	// Objects is indexed by vertex. Vertex 0 is the root.
+	Objects    []Object
+	References []Reference
+}
+
+// Object is a census's vertex.
+type Object struct {
+	Ref    uint64 // a node's number or a block's address
+	Serial uint64 // a block's Serial; 0 if it was freed before the checkpoint that restated it
+	Bytes  int64  // a container's length, a tensor's own bytes, or a block's size
+	Limit  int64  // the most that a bounded container holds, or 0
+
+	Name  trace.StringID // a type, a scope, a node's name, or a block's operator
+	Stack trace.StackID  // where a scope runs, or where a node or block was made
+	Step  uint32         // steps completed at a node's or block's birth
+
+	Class    trace.ObjectClass
+	Device   trace.Device
+	Role     trace.Role
+	Released bool
+}
+
+// Reference is a census's edge.
+type Reference struct {
+	From, To int32
+	Name     trace.StringID
+}
+
+// Partial reports whether only the user's frames and modules were walked.
+func (c *Census) Partial() bool { return c.Flags&trace.CensusPartial != 0 }
+
+// Final reports whether the census was taken as the program ended.
+func (c *Census) Final() bool { return c.Flags&trace.CensusFinal != 0 }
+
+func (s *State) applyCensus(p *Process, e *trace.Event) {
+	s.Last.Census = nil
+	c := p.census
+	switch {
+	case e.Kind == trace.KindCensus:
+		p.census = &Census{Time: e.Time, Step: p.stepOf(e), Flags: e.Flags, Objects: []Object{{}}}
+	case c == nil:
+		s.contradict("a row of no census")
+	case e.Kind == trace.KindObject:
+		if e.ID != uint64(len(c.Objects)) || trace.ObjectClass(e.Flags) > trace.ObjectBlock {
+			s.contradict("a malformed object")
+			return
+		}
+		c.Objects = append(c.Objects, s.object(p, e))
+	case e.Kind == trace.KindReference:
+		if n := uint64(len(c.Objects)); e.ID >= n || e.Ref >= n || e.Ref == 0 {
+			s.contradict("a reference to or from no object")
+			return
+		}
+		c.References = append(c.References, Reference{int32(e.ID), int32(e.Ref), s.nameOf(e)})
+	default:
+		// A new slice, since a caller may have kept the old one.
+		kept := slices.DeleteFunc(slices.Clone(p.Censuses), func(old *Census) bool { return old.Flags == c.Flags })
+		p.Censuses, p.census, s.Last.Census = append(kept, c), nil, c
+	}
+}
+
+// object binds a vertex to its live block or node. A restated one that has died describes itself.
+func (s *State) object(p *Process, e *trace.Event) Object {
+	o := Object{
+		Class: trace.ObjectClass(e.Flags), Ref: e.Ref, Bytes: e.Bytes, Limit: max(e.Requested, 0),
+		Name: s.nameOf(e), Stack: s.stackOf(e), Step: p.stepOf(e), Device: e.Device,
+	}
+	switch o.Class {
+	case trace.ObjectBlock:
+		if b := p.Memory(e.Device).Block(e.Ref); b != nil {
+			o.Serial, o.Bytes, o.Name, o.Stack, o.Step, o.Role = b.Serial, b.Bytes, b.Operator, b.Stack, b.Step, b.Role
+		} else if !e.Restated {
+			o.Bytes = 0
+			s.contradict("a census of no block")
+		}
+	case trace.ObjectNode:
+		if n := p.Node(e.Ref); n != nil {
+			o.Name, o.Stack, o.Step, o.Released = n.Name, n.Stack, n.Step, n.Released
+		}
+	default:
+	}
+	return o
+}

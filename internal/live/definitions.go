@@ -1,0 +1,114 @@
+package live
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+// Definitions holds a trace's strings, frames, stacks and modules. A number that was never
+// defined reads as empty.
+type Definitions struct {
+	strings []string
+	frames  []frame
+	stacks  []stack
+	modules []string
+	rows    uint64
+}
+
+type frame struct {
+	trace.Frame
+	text string
+}
+
+type stack struct {
+	caller trace.StackID
+	frame  trace.FrameID
+	site   trace.FrameID
+	module uint64
+}
+
+func lookup[T any, ID ~uint32 | ~uint64](list []T, id ID) (value T) {
+	if uint64(id) < uint64(len(list)) {
+		return list[id]
+	}
+	return value
+}
+
+// String returns the text of a string.
+func (d *Definitions) String(id trace.StringID) string { return lookup(d.strings, id) }
+
+// Frame returns a frame.
+func (d *Definitions) Frame(id trace.FrameID) trace.Frame { return lookup(d.frames, id).Frame }
+
+// Call returns a stack's innermost frame and the stack of its caller.
+func (d *Definitions) Call(id trace.StackID) (trace.FrameID, trace.StackID) {
+	s := lookup(d.stacks, id)
+	return s.frame, s.caller
+}
+
+// Frames returns a stack's frames, outermost first.
+func (d *Definitions) Frames(id trace.StackID) []trace.Frame {
+	var frames []trace.Frame
+	for s := lookup(d.stacks, id); s.frame != 0; s = lookup(d.stacks, s.caller) {
+		frames = append(frames, d.Frame(s.frame))
+	}
+	slices.Reverse(frames)
+	return frames
+}
+
+// Site returns a stack's innermost user frame, or failing that its innermost frame.
+func (d *Definitions) Site(id trace.StackID) trace.Frame { return d.Frame(lookup(d.stacks, id).site) }
+
+// Module returns a module's latest name.
+func (d *Definitions) Module(id uint64) string { return lookup(d.modules, id) }
+
+// ModuleOf returns the number of the innermost module that a stack is inside, or 0.
+func (d *Definitions) ModuleOf(id trace.StackID) uint64 { return lookup(d.stacks, id).module }
+
+// plausible bounds a number by the rows read so far, so that no row can force a huge slice.
+// It leaves room for a trimmed trace, whose numbers are sparse.
+func (d *Definitions) plausible(id uint64) bool { return id <= 1<<18+64*d.rows && id < 1<<31 }
+
+func store[T any](list *[]T, id uint64, value T) {
+	if missing := int(id) + 1 - len(*list); missing > 0 {
+		*list = append(*list, make([]T, missing)...)
+	}
+	(*list)[id] = value
+}
+
+// define reports whether the row was sound. It copies text, which may point into a reader's batch.
+func (d *Definitions) define(e *trace.Event) bool {
+	d.rows++
+	if e.ID == 0 || !d.plausible(e.ID) {
+		return false
+	}
+	switch e.Kind {
+	case trace.KindString:
+		store(&d.strings, e.ID, strings.Clone(e.Text))
+	case trace.KindModule:
+		store(&d.modules, e.ID, strings.Clone(e.Text))
+	case trace.KindFrame:
+		f := frame{text: strings.Clone(e.Text)}
+		if json.Unmarshal([]byte(e.Text), &f.Frame) != nil {
+			return false
+		}
+		store(&d.frames, e.ID, f)
+	default:
+		if e.Ref >= e.ID { // a caller comes first, so no chain of callers can loop
+			return false
+		}
+		s := stack{caller: trace.StackID(e.Ref), frame: trace.FrameID(e.Name), site: trace.FrameID(e.Name)}
+		own, caller := d.Frame(s.frame), lookup(d.stacks, s.caller)
+		if !own.User && d.Frame(caller.site).User {
+			s.site = caller.site
+		}
+		if s.module = own.Module; s.module == 0 {
+			s.module = caller.module
+		}
+		store(&d.stacks, e.ID, s)
+	}
+	return true
+}
