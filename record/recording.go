@@ -1,0 +1,149 @@
+// Package record makes one recording: it starts a workload, drains its events, samples the
+// machine and writes the trace. Run records a command's PyTorch processes; Start gives a Go
+// program, such as one on the engine, a recording to write to.
+package record
+
+import (
+	"os"
+	"sync"
+	"time"
+
+	"github.com/gradtrace/gradtrace/internal/tracefile"
+	"github.com/gradtrace/gradtrace/internal/version"
+	"github.com/gradtrace/gradtrace/record/internal/settings"
+	"github.com/gradtrace/gradtrace/record/sample"
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+// A trace that is still being written, or whose recorder is killed, is at most this far behind.
+const flushInterval = 900 * time.Millisecond
+
+// Options configure a recording.
+type Options struct {
+	// MaxSize bounds the trace, in bytes, by compacting its old events. 0 is no bound.
+	MaxSize int64
+}
+
+// Recording is a trace being written. It is a trace.Sink, and safe for concurrent use.
+type Recording struct {
+	started time.Time
+	definer *trace.Definer
+	sampler *sampler
+	stop    chan struct{}
+	stopped sync.WaitGroup
+
+	mu        sync.Mutex
+	file      *tracefile.File
+	processes trace.ProcessID
+	failure   error
+}
+
+// Start begins a recording. What is at path stays until the first process is added.
+func Start(path string, options Options) (*Recording, error) {
+	file, err := tracefile.Create(path, tracefile.Options{MaxSize: options.MaxSize})
+	if err != nil {
+		return nil, err
+	}
+	r := &Recording{started: time.Now(), file: file, stop: make(chan struct{})}
+	r.definer = trace.NewDefiner(r)
+	r.sampler = newSampler(r)
+	env := r.sampler.host.Environment()
+	env["gradtrace"] = version.Version
+	r.Write(env.Event(0, 0))
+	r.stopped.Go(func() { r.sampler.run(r.stop) })
+	r.stopped.Go(r.flushRegularly)
+	return r, nil
+}
+
+// Write adds an event. A failure to write is reported by Close.
+func (r *Recording) Write(e trace.Event) {
+	r.mu.Lock()
+	r.file.Write(e)
+	r.mu.Unlock()
+	if e.Kind == trace.KindSegmentAlloc && e.Device != trace.CPU {
+		r.sampler.watchCard(e.Process, e.Device, sample.VisibleCard(e.Device), false)
+	} else if e.Kind == trace.KindExit {
+		r.sampler.forget(e.Process)
+	}
+}
+
+// Definer returns the recording's one Definer, which only one goroutine may use at a time.
+func (r *Recording) Definer() *trace.Definer { return r.definer }
+
+// Elapsed returns the time to give an event that happens now.
+func (r *Recording) Elapsed() time.Duration { return time.Since(r.started) }
+
+// AddSelf introduces the calling process, and samples it from now until its exit event.
+func (r *Recording) AddSelf(source trace.Source) trace.ProcessID {
+	host, _ := os.Hostname()
+	env := settings.FromVariables(os.Environ())
+	return r.addProcess(trace.Process{Host: host, PID: os.Getpid(), Command: os.Args, Source: source, Started: r.started}, env)
+}
+
+// WatchCard samples the card that process calls device: by its UUID, or if that is empty by
+// CUDA_VISIBLE_DEVICES. Without this call a card is sampled from its first segment on.
+func (r *Recording) WatchCard(process trace.ProcessID, device trace.Device, uuid string) {
+	if uuid == "" {
+		r.sampler.watchCard(process, device, sample.VisibleCard(device), false)
+		return
+	}
+	r.sampler.watchCard(process, device, uuid, true)
+}
+
+// Sample measures every process now, in full, besides the regular samples.
+func (r *Recording) Sample() { r.sampler.sampleAll(true) }
+
+// Close ends the trace. If no process was ever added, it leaves what was at the path.
+func (r *Recording) Close() error {
+	close(r.stop)
+	r.stopped.Wait()
+	r.sampler.close()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.processes == 0 {
+		r.file.Discard()
+		return nil
+	}
+	return r.file.Close()
+}
+
+func (r *Recording) addProcess(process trace.Process, env trace.Environment) trace.ProcessID {
+	r.mu.Lock()
+	r.processes++
+	id, now := r.processes, r.Elapsed()
+	r.file.Write(process.Event(id, now))
+	r.file.Write(env.Event(id, now))
+	r.note(r.file.Flush())
+	r.note(r.file.Publish())
+	r.mu.Unlock()
+	r.sampler.watch(id, process.PID, process.Forked)
+	return id
+}
+
+func (r *Recording) flushRegularly() {
+	ticker := time.NewTicker(flushInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-r.stop:
+			return
+		case <-ticker.C:
+			r.mu.Lock()
+			r.note(r.file.Flush())
+			r.mu.Unlock()
+		}
+	}
+}
+
+// note keeps the first failure. The caller holds mu.
+func (r *Recording) note(err error) {
+	if r.failure == nil {
+		r.failure = err
+	}
+}
+
+func (r *Recording) failed() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.failure
+}

@@ -1,0 +1,142 @@
+package sample
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+const (
+	// A file's pages are reported when they have changed by this much.
+	fileChange = 1 << 20
+	// All files are measured again when their sum has changed by this much.
+	filesChange = 8 << 20
+	// Reading smaps walks the page tables under a lock that the process's mmap calls wait for,
+	// so each walk is followed by a pause this many times as long.
+	walkPause = 50
+	// Private pages are the only sign of a forked worker's growth, and workers are often short-lived.
+	forkedWalkPause = 5
+)
+
+// Process samples one process.
+type Process struct {
+	pid    int
+	forked bool
+
+	files       map[string]int64 // as last reported
+	filesTotal  int64
+	nextFiles   time.Time
+	nextPrivate time.Time
+	age         int // in samples
+}
+
+// NewProcess returns a sampler of pid. A forked process is also sampled for the pages that it has copied.
+func NewProcess(pid int, forked bool) *Process {
+	return &Process{pid: pid, forked: forked, files: map[string]int64{}}
+}
+
+// Sample measures the process now. The costly measures are taken only now and then, unless thorough.
+// It returns nothing once the process has ended, or where there is no procfs.
+func (p *Process) Sample(thorough bool) []Value {
+	proc, err := procfs.NewProc(p.pid)
+	if err != nil {
+		return nil
+	}
+	status, err := proc.NewStatus()
+	if err != nil || status.VmRSS == 0 {
+		return nil
+	}
+	p.age++
+	values := []Value{
+		{Name: trace.SampleRSS, Bytes: int64(status.VmRSS)},
+		{Name: trace.SampleRSSAnon, Bytes: int64(status.RssAnon)},
+		{Name: trace.SampleRSSFile, Bytes: int64(status.RssFile)},
+		{Name: trace.SampleRSSShared, Bytes: int64(status.RssShmem)},
+		{Name: trace.SampleSwap, Bytes: int64(status.VmSwap)},
+	}
+	now := time.Now()
+	if p.forked && (thorough || now.After(p.nextPrivate)) {
+		if rollup, err := proc.ProcSMapsRollup(); err == nil && rollup.Rss > 0 {
+			values = append(values, Value{Name: trace.SamplePrivateDirty, Bytes: int64(rollup.PrivateDirty)})
+		}
+		p.nextPrivate = after(now, min(forkedWalkPause+p.age/10, walkPause))
+	}
+	if total := int64(status.RssFile); thorough || differ(total, p.filesTotal, filesChange) && now.After(p.nextFiles) {
+		values = append(values, p.changedFiles()...)
+		p.filesTotal, p.nextFiles = total, after(now, walkPause)
+	}
+	return values
+}
+
+// after returns when work that began at start may be done again.
+func after(start time.Time, pause int) time.Time {
+	return time.Now().Add(time.Since(start) * time.Duration(pause))
+}
+
+func differ(a, b, by int64) bool { return max(a-b, b-a) >= by }
+
+func (p *Process) changedFiles() []Value {
+	smaps, err := os.Open(fmt.Sprintf("/proc/%d/smaps", p.pid))
+	if err != nil {
+		return nil
+	}
+	defer smaps.Close()
+	resident := residentFiles(smaps)
+	if len(resident) == 0 {
+		return nil // it ended while we read
+	}
+	for path := range p.files {
+		resident[path] += 0
+	}
+	var values []Value
+	for _, path := range slices.Sorted(maps.Keys(resident)) {
+		if differ(resident[path], p.files[path], fileChange) {
+			p.files[path] = resident[path]
+			values = append(values, Value{Name: trace.SampleMappedFile + path, Bytes: resident[path]})
+		}
+	}
+	return values
+}
+
+// residentFiles sums smaps by file, which procfs does not offer. A file's pages that the process
+// has written to are anonymous, and count there.
+func residentFiles(smaps io.Reader) map[string]int64 {
+	resident := map[string]int64{}
+	path := ""
+	for lines := bufio.NewScanner(smaps); lines.Scan(); {
+		key, rest, _ := strings.Cut(lines.Text(), " ")
+		switch {
+		case !strings.HasSuffix(key, ":"):
+			path = mappedFile(rest)
+		case path != "" && key == "Rss:":
+			resident[path] += kilobytes(rest)
+		case path != "" && key == "Anonymous:":
+			resident[path] -= kilobytes(rest)
+		}
+	}
+	return resident
+}
+
+// mappedFile returns the path in a mapping's heading, unless the mapping is shared memory or a device.
+func mappedFile(heading string) string {
+	_, path, isFile := strings.Cut(heading, " /")
+	if !isFile || strings.HasPrefix(path, "dev/") || strings.HasPrefix(path, "memfd:") || strings.HasPrefix(path, "SYSV") {
+		return ""
+	}
+	return "/" + path
+}
+
+func kilobytes(text string) int64 {
+	count, _ := strconv.ParseInt(strings.TrimSpace(strings.TrimSuffix(text, "kB")), 10, 64)
+	return count << 10
+}
