@@ -1,0 +1,61 @@
+// What every part of the page uses. Text from a trace is only ever set as textContent.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+function formatBytes(bytes) {
+  const power = Math.min(BYTE_UNITS.length - 1, Math.floor(Math.log2(Math.max(1, Math.abs(bytes))) / 10));
+  return `${(bytes / 1024 ** power).toFixed(power === 0 ? 0 : 1)} ${BYTE_UNITS[power]}`;
+}
+
+// tint names the CSS colour of a chart.Color.
+function tint(color) {
+  return color === -1 ? "var(--muted)" : color === -2 ? "var(--ink)" : `var(--hue-${color % 8})`;
+}
+
+function swatch(color, shape = "", symbol = "") {
+  const made = element("i", `swatch ${shape}`, symbol);
+  made.style.setProperty("--tint", color);
+  return made;
+}
+
+const tip = {
+  box: document.getElementById("tip"),
+  show(x, y, ...content) {
+    this.box.replaceChildren(...content);
+    this.box.hidden = false;
+    const { width, height } = this.box.getBoundingClientRect();
+    const left = x + 16 + width < document.documentElement.clientWidth ? x + 16 : x - 16 - width;
+    this.box.style.left = `${Math.max(0, left)}px`;
+    this.box.style.top = `${Math.max(0, Math.min(y + 16, innerHeight - height - 4))}px`;
+  },
+  hide() {
+    this.box.hidden = true;
+  },
+};
+
+document.addEventListener("pointermove", (event) => {
+  const text = event.target.dataset?.tip;
+  if (text) tip.show(event.clientX, event.clientY, text);
+});
+document.addEventListener("pointerout", () => tip.hide());
+document.addEventListener("focusout", () => tip.hide());
+document.addEventListener("keydown", (event) => event.key === "Escape" && tip.hide());
+
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+const themeChanged = () => document.dispatchEvent(new Event("themechange"));
+prefersDark.addEventListener("change", themeChanged);
+document.getElementById("theme").addEventListener("click", () => {
+  const root = document.documentElement.dataset;
+  const dark = root.theme ? root.theme === "dark" : prefersDark.matches;
+  root.theme = dark ? "light" : "dark";
+  themeChanged();
+});

@@ -1,0 +1,144 @@
+// Package page turns plain values into the report's HTML, with its style and scripts inside.
+package page
+
+import "github.com/gradtrace/gradtrace/plots/internal/chart"
+
+// Page is everything that a report shows, already worded.
+type Page struct {
+	Title           string
+	Subtitles       []string
+	Facts           []Fact
+	Warnings        []string
+	Verdicts        []Verdict
+	Findings        []Finding
+	FindingsLeftOut int
+	Difference      *Difference
+	Exhaustions     []Exhaustion
+	Timelines       []Timeline
+	Peaks           []Peak
+	Processes       Table
+	Environment     []Table
+}
+
+// Fact is a labelled figure or phrase.
+type Fact struct{ Label, Value string }
+
+// Verdict is a sentence about a whole run.
+type Verdict struct {
+	Text    string
+	Healthy bool
+}
+
+// Finding is one card.
+type Finding struct {
+	Problem                       bool
+	Tags, Summary, Holder, Advice string
+	Sources                       []Source
+	Details                       []Fact
+	Path                          *Path
+}
+
+// Source is a line of the user's program.
+type Source struct{ Place, Text string }
+
+// Path is a chain of references. In a Cycle, the first hop's Edge comes from the last hop.
+type Path struct {
+	Cycle bool
+	Hops  []Hop
+}
+
+// Hop is an object, and the reference that leads to it.
+type Hop struct {
+	Edge, Label, Detail string
+	Color               chart.Color
+}
+
+// Difference compares a pair of traces.
+type Difference struct {
+	Summary string
+	Tables  []Table
+}
+
+// Exhaustion is the moment of an out-of-memory error.
+type Exhaustion struct {
+	Title, Summary string
+	Facts          []Fact
+	Capacity       []Piece
+	Request        Request
+	Segments       []Segment
+	Legend         []Piece
+	LeftOut        string
+	Tables         []Table
+}
+
+// Request is the allocation that failed, as wide as it would be among the segments.
+type Request struct {
+	Label   string
+	Percent float64
+}
+
+// Segment is a stretch of reserved memory, with its width on the page.
+type Segment struct {
+	Percent float64
+	Pieces  []Piece
+}
+
+// Piece is a part of a strip, or an entry of a legend.
+type Piece struct {
+	Label string
+	Bytes int64
+	Color chart.Color
+	Free  bool
+}
+
+// Timeline is the views of one process, or of several together.
+type Timeline struct {
+	Subject string `json:"-"`
+	Views   []View `json:"views"`
+}
+
+// View is one way to draw a Timeline.
+type View struct {
+	Name  string      `json:"name"`
+	Chart chart.Chart `json:"chart"`
+}
+
+// Peak is one device's highest moment.
+type Peak struct {
+	Subject, Summary string
+	Flame            *Flame
+	Legend           []Piece
+	Tables           []Table
+}
+
+// Flame is a bar of a flame graph. Its children add up to no more than its Bytes.
+type Flame struct {
+	Name     string      `json:"name"`
+	Detail   string      `json:"detail,omitempty"`
+	Bytes    int64       `json:"bytes"`
+	Color    chart.Color `json:"color"`
+	Children []*Flame    `json:"children,omitempty"`
+}
+
+// Table is a sortable table. One with no rows shows only its title and hint.
+type Table struct {
+	Title, Hint string
+	Folded      bool // closed until asked for
+	Columns     []string
+	Rows        []Row
+	Total       []Cell
+}
+
+// Row is a line of a Table.
+type Row struct {
+	Cells   []Cell
+	Flagged bool
+}
+
+// Cell is text, code, or a number that sorts by Value.
+type Cell struct {
+	Text    string
+	Value   int64
+	Numeric bool
+	Code    bool
+}

@@ -1,0 +1,75 @@
+package page
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"embed"
+	"encoding/base64"
+	"fmt"
+	"html/template"
+
+	"github.com/gradtrace/gradtrace/internal/version"
+	"github.com/gradtrace/gradtrace/plots/internal/chart"
+)
+
+//go:embed assets
+var assets embed.FS
+
+// scripts are joined into one module, so each may use what the earlier ones declare.
+var scripts = []string{"common.js", "tables.js", "flame.js", "panel.js", "timeline.js"}
+
+// Render returns the page as one HTML file. Its content security policy allows no request,
+// and no script but its own.
+func (p Page) Render() ([]byte, error) {
+	style, err := join("page.css")
+	if err != nil {
+		return nil, err
+	}
+	script, err := join(scripts...)
+	if err != nil {
+		return nil, err
+	}
+	layout, err := template.New("page.html").Funcs(template.FuncMap{"tint": tint}).ParseFS(assets, "assets/*.html")
+	if err != nil {
+		return nil, err
+	}
+	flames := make([]*Flame, len(p.Peaks))
+	for i, peak := range p.Peaks {
+		flames[i] = peak.Flame
+	}
+	hash := sha256.Sum256(script)
+	var html bytes.Buffer
+	err = layout.Execute(&html, struct {
+		Page
+		Version, ScriptHash string
+		Style               template.CSS
+		Script              template.JS
+		Data                map[string]any
+	}{
+		p, version.Version, base64.StdEncoding.EncodeToString(hash[:]), template.CSS(style), template.JS(script),
+		map[string]any{"timelines": p.Timelines, "flames": flames},
+	})
+	return html.Bytes(), err
+}
+
+func join(names ...string) (joined []byte, err error) {
+	for _, name := range names {
+		text, err := assets.ReadFile("assets/" + name)
+		if err != nil {
+			return nil, err
+		}
+		joined = append(joined, text...)
+	}
+	// A checkout on Windows may hold CRLF, which a browser turns into LF before it checks the hash.
+	return bytes.ReplaceAll(joined, []byte("\r\n"), []byte("\n")), nil
+}
+
+func tint(color chart.Color) template.CSS {
+	switch color {
+	case chart.Muted:
+		return "var(--muted)"
+	case chart.Ink:
+		return "var(--ink)"
+	}
+	return template.CSS(fmt.Sprintf("var(--hue-%d)", color%chart.Hues))
+}
