@@ -223,6 +223,9 @@ func (a *Allocator) takeNew(p *pool, size int64) (*span, error) {
 			return s, err
 		}
 	}
+	if p.Pool != 0 && !a.options.Config.retriesInPrivatePools() {
+		return nil, ErrOutOfMemory
+	}
 	if err := a.EmptyCache(); err != nil {
 		return nil, err
 	}
@@ -253,9 +256,9 @@ func (a *Allocator) grow(p *pool, size int64) (*span, error) {
 
 // newSegment returns the one span, free and unlisted, of a new segment.
 func (a *Allocator) newSegment(p *pool, address uint64, size, page int64) *span {
-	seg := &segment{pool: p, page: page}
+	a.serial++
+	seg := &segment{pool: p, page: page, serial: a.serial}
 	if a.options.Config.oldestSegmentFirst() {
-		a.serial++
 		seg.rank = a.serial
 	}
 	seg.first = &span{address: address, size: size, segment: seg}

@@ -24,13 +24,15 @@ const (
 type Config struct {
 	Expandable          bool    // expandable_segments
 	MaxSplitSize        int64   // max_split_size_mb, in bytes; 0 splits blocks of any size
-	MaxNonSplitRounding int64   // max_non_split_rounding_mb, in bytes; 0 is 20 MiB
+	MaxNonSplitRounding int64   // max_non_split_rounding_mb, in bytes; 0 is LargeSegmentSize
 	LargeSegmentSize    int64   // large_segment_size_mb, in bytes; 0 is 20 MiB
 	RoundupDivisions    [16]int // roundup_power2_divisions: entry i is for sizes from 2^i MiB
 	// GCThreshold is garbage_collection_threshold. As in PyTorch, it acts only with a MemoryFraction.
 	GCThreshold    float64
 	MemoryFraction float64 // per_process_memory_fraction; 0 sets no limit
 	PyTorch        Release // whose rules to follow, where releases differ
+
+	openEnd int // the first entry of RoundupDivisions that a ">" set, or 0
 }
 
 // Release is a PyTorch version. The zero value stands for the newest.
@@ -55,7 +57,11 @@ func (r Release) Before(major, minor int) bool {
 func (c *Config) Round(requested int64) int64 {
 	size := min(max(requested, minBlockSize), maxSize)
 	log := bits.Len64(uint64(size)) - 1
-	divisions := int64(c.RoundupDivisions[min(max(log-20, 0), len(c.RoundupDivisions)-1)])
+	entry := min(max(log-20, 0), len(c.RoundupDivisions)-1)
+	if entry+1 == c.openEnd && c.PyTorch.Before(2, 10) {
+		entry++ // in these releases ">" also overwrites the entry before it
+	}
+	divisions := int64(c.RoundupDivisions[entry])
 	if divisions > 1 && size > minBlockSize*divisions {
 		return roundUp(size, (1<<log)/divisions)
 	}
@@ -88,9 +94,14 @@ func (c *Config) splits(room, size int64, finely bool) bool {
 func (c *Config) maxSplit() int64     { return orDefault(c.MaxSplitSize, math.MaxInt64) }
 func (c *Config) largeSegment() int64 { return orDefault(c.LargeSegmentSize, defaultLargeSegment) }
 
-func (c *Config) oversizeSlack() int64 { return orDefault(c.MaxNonSplitRounding, defaultLargeSegment) }
+func (c *Config) oversizeSlack() int64 { return orDefault(c.MaxNonSplitRounding, c.largeSegment()) }
 
+// oldestSegmentFirst reports how ties between free blocks are broken. It used to be by address alone.
 func (c *Config) oldestSegmentFirst() bool { return !c.PyTorch.Before(2, 12) }
+
+// retriesInPrivatePools reports whether a private pool's request may empty the cache. Older releases
+// take any use of one for the capture of a CUDA graph, which forbids that.
+func (c *Config) retriesInPrivatePools() bool { return !c.PyTorch.Before(2, 13) }
 
 func orDefault(value, otherwise int64) int64 {
 	if value > 0 {

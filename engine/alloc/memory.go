@@ -1,6 +1,7 @@
 package alloc
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -54,12 +55,28 @@ func (e *OutOfMemoryError) Unwrap() error { return ErrOutOfMemory }
 
 // Simulated is a Mapper of made-up addresses, for replays and tests. Like the CUDA driver it hands
 // them out in descending order. It never fails. The zero value is ready for use.
-type Simulated struct{ used uint64 }
+type Simulated struct {
+	// Below is the address to descend from. 0 stands for 2^63, above any that a real device has.
+	Below uint64
 
-// Alloc returns addresses that were never used before, above any that a real device has.
+	used     uint64
+	expected Segment
+}
+
+// Expect makes the next Alloc return address, if it is for size bytes. Older releases break ties by
+// address, so a replay follows a real run most closely on the addresses that the driver gave it.
+func (s *Simulated) Expect(address uint64, size int64) {
+	s.expected = Segment{Address: address, Size: size}
+}
+
+// Alloc returns the expected address, or else one below all that it has made up before.
 func (s *Simulated) Alloc(size int64) (uint64, error) {
+	expected := s.expected
+	if s.expected = (Segment{}); expected.Size == size {
+		return expected.Address, nil
+	}
 	s.used += uint64(size)
-	return 1<<63 - s.used, nil
+	return cmp.Or(s.Below, 1<<63) - s.used, nil
 }
 
 // Reserve is Alloc.

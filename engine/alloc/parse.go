@@ -69,7 +69,7 @@ func (c *Config) set(option string) error {
 	case "large_segment_size_mb":
 		next.LargeSegmentSize, err = parseMiB(value, ownSegmentFrom+mib)
 	case "roundup_power2_divisions":
-		next.RoundupDivisions, err = parseDivisions(value)
+		err = next.setDivisions(value)
 	case "garbage_collection_threshold":
 		if next.GCThreshold, err = strconv.ParseFloat(value, 64); err != nil || !(next.GCThreshold > 0 && next.GCThreshold < 1) {
 			err = errors.New("want a number above 0 and below 1")
@@ -100,18 +100,20 @@ func parseMiB(value string, least int64) (int64, error) {
 	return int64(min(count, maxSize/mib)) * mib, nil
 }
 
-// parseDivisions reads one count for all sizes, or a list such as [256:1,512:2,>:8]. In a list the
+// setDivisions reads one count for all sizes, or a list such as [256:1,512:2,>:8]. In a list the
 // first entry also holds for smaller sizes, and ">" for those above the entry before it.
-func parseDivisions(value string) (divisions [16]int, err error) {
+func (c *Config) setDivisions(value string) (err error) {
+	c.RoundupDivisions, c.openEnd = [16]int{}, 0
+	divisions := c.RoundupDivisions[:]
 	list, isList := strings.CutPrefix(value, "[")
 	if !isList {
 		count, err := parsePowerOfTwo(value)
-		fill(divisions[:], count)
-		return divisions, err
+		fill(divisions, count)
+		return err
 	}
 	list, closed := strings.CutSuffix(list, "]")
 	if !closed {
-		return divisions, errors.New("the list has no closing ]")
+		return errors.New("the list has no closing ]")
 	}
 	last := -1
 	for entry := range strings.SplitSeq(list, ",") {
@@ -119,16 +121,18 @@ func parseDivisions(value string) (divisions [16]int, err error) {
 		count := 0
 		if text != "0" {
 			if count, err = parsePowerOfTwo(text); err != nil {
-				return divisions, err
+				return err
 			}
 		}
 		if bound == ">" {
-			fill(divisions[max(last, 0)+1:], count)
+			from := max(last, 0) + 1
+			fill(divisions[from:], count)
+			c.openEnd = from % len(divisions)
 			continue
 		}
 		size, err := parsePowerOfTwo(bound)
 		if err != nil {
-			return divisions, err
+			return err
 		}
 		index := min(bits.TrailingZeros(uint(size)), len(divisions)-1)
 		if last < 0 {
@@ -136,7 +140,7 @@ func parseDivisions(value string) (divisions [16]int, err error) {
 		}
 		divisions[index], last = count, index
 	}
-	return divisions, nil
+	return nil
 }
 
 func parsePowerOfTwo(text string) (int, error) {
@@ -165,19 +169,24 @@ func (c Config) String() string {
 	add("large_segment_size_mb", c.LargeSegmentSize > 0, c.LargeSegmentSize/mib)
 	add("max_split_size_mb", c.MaxSplitSize > 0, c.MaxSplitSize/mib)
 	add("max_non_split_rounding_mb", c.MaxNonSplitRounding > 0, c.MaxNonSplitRounding/mib)
-	add("roundup_power2_divisions", c.RoundupDivisions != [16]int{}, formatDivisions(c.RoundupDivisions[:]))
+	add("roundup_power2_divisions", c.RoundupDivisions != [16]int{}, c.formatDivisions())
 	add("garbage_collection_threshold", c.GCThreshold > 0, c.GCThreshold)
 	add("per_process_memory_fraction", c.MemoryFraction > 0, c.MemoryFraction)
 	return strings.Join(options, ",")
 }
 
-func formatDivisions(divisions []int) string {
+func (c *Config) formatDivisions() string {
+	divisions := c.RoundupDivisions[:]
 	if slices.Min(divisions) == slices.Max(divisions) {
 		return strconv.Itoa(divisions[0])
 	}
-	entries := make([]string, len(divisions))
+	var entries []string
 	for i, count := range divisions {
-		entries[i] = fmt.Sprintf("%d:%d", 1<<i, count)
+		if i > 0 && i == c.openEnd && slices.Min(divisions[i:]) == slices.Max(divisions[i:]) {
+			entries = append(entries, fmt.Sprintf(">:%d", count))
+			break
+		}
+		entries = append(entries, fmt.Sprintf("%d:%d", 1<<i, count))
 	}
 	return "[" + strings.Join(entries, ",") + "]"
 }

@@ -34,10 +34,11 @@ func (s *span) wholeSegment() bool { return s.prev == nil && s.next == nil }
 
 // segment is one allocation of the driver, or one reserved range of addresses.
 type segment struct {
-	first *span // the list never loses its head: splits and merges keep the lower span
-	pool  *pool
-	rank  uint64 // breaks ties between free spans of one size, before their addresses do
-	page  int64  // the unit in which an expandable segment is mapped; 0 for any other
+	first  *span // the list never loses its head: splits and merges keep the lower span
+	pool   *pool
+	rank   uint64 // breaks ties between free spans of one size, before their addresses do
+	serial uint64
+	page   int64 // the unit in which an expandable segment is mapped; 0 for any other
 }
 
 // pool holds the free spans that may serve one another's requests.
@@ -76,7 +77,10 @@ func fitsBetter(a, b *span) bool {
 	if a.segment.rank != b.segment.rank {
 		return a.segment.rank < b.segment.rank
 	}
-	return a.address < b.address
+	if a.address != b.address {
+		return a.address < b.address
+	}
+	return a.segment.serial < b.segment.serial // Simulated may be told to repeat an address
 }
 
 // atLeast returns the position of the first free span of size or more.
