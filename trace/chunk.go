@@ -8,7 +8,7 @@ import (
 	"github.com/apache/arrow/go/v15/arrow"
 	"github.com/apache/arrow/go/v15/arrow/bitutil"
 
-	"github.com/gradtrace/gradtrace/trace/internal/ipcscan"
+	"github.com/gradtrace/gradtrace/trace/internal/arrowio"
 )
 
 // kindUnknown stands for a row whose kind or device is newer than this package. Its Text names it.
@@ -48,18 +48,18 @@ func (c *chunk) decode() {
 	} else {
 		c.events = c.events[:rows]
 	}
-	var columns []ipcscan.Column
+	var columns []arrowio.Column
 	if columns, c.err = c.batch.columns(); c.err == nil {
 		c.err = c.transpose(columns)
 	}
 }
 
-func values[T uint8 | uint32 | uint64 | int64](c *chunk, column ipcscan.Column) []T {
+func values[T uint8 | uint32 | uint64 | int64](c *chunk, column arrowio.Column) []T {
 	return arrow.GetData[T](column.Values)[c.from:c.to][:len(c.events)]
 }
 
 // transpose turns columns into events, and digests them while they are in the cache.
-func (c *chunk) transpose(columns []ipcscan.Column) error {
+func (c *chunk) transpose(columns []arrowio.Column) error {
 	for i, column := range columns {
 		if column.Valid != nil && i != colRequested {
 			return fmt.Errorf("column %s holds nulls", c.batch.fields[i].Name)

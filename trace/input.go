@@ -11,7 +11,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
-	"github.com/gradtrace/gradtrace/trace/internal/ipcscan"
+	"github.com/gradtrace/gradtrace/trace/internal/arrowio"
 )
 
 const gzipMagic = "\x1f\x8b"
@@ -34,8 +34,8 @@ type input struct {
 
 // scanner reads an input's batches, and keeps the dictionaries that they refer to.
 type scanner struct {
-	*ipcscan.Scanner
-	fields         []ipcscan.Field
+	*arrowio.Scanner
+	fields         []arrowio.Field
 	kinds, devices []label
 	packed         *io.SectionReader // the file under a gzip reader
 	resume         int64             // batches before this offset are passed over
@@ -44,11 +44,11 @@ type scanner struct {
 
 // batch is a batch whose body has been read, with what it takes to decode it.
 type batch struct {
-	ipcscan.Batch
-	fields         []ipcscan.Field
+	arrowio.Batch
+	fields         []arrowio.Field
 	kinds, devices []label
-	size           int // decompressed
-	columns        func() ([]ipcscan.Column, error)
+	size           int // in memory
+	columns        func() ([]arrowio.Column, error)
 }
 
 // open returns the input's bytes from the start, decompressed.
@@ -60,7 +60,7 @@ func (in *input) open() (io.Reader, *io.SectionReader, error) {
 		source = section
 	}
 	buffered := bufio.NewReader(source)
-	head, err := buffered.Peek(ipcscan.HeadLength)
+	head, err := buffered.Peek(arrowio.HeadLength)
 	if len(head) == 0 && errors.Is(err, io.EOF) {
 		return nil, nil, ErrEmpty
 	}
@@ -70,13 +70,13 @@ func (in *input) open() (io.Reader, *io.SectionReader, error) {
 			return nil, nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
 		buffered = bufio.NewReader(unpacked)
-		if head, err = buffered.Peek(ipcscan.HeadLength); err != nil && !errors.Is(err, io.EOF) {
+		if head, err = buffered.Peek(arrowio.HeadLength); err != nil && !errors.Is(err, io.EOF) {
 			return nil, nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
 	} else if len(head) == 0 {
 		return nil, nil, err
 	}
-	if !ipcscan.Recognize(head) {
+	if !arrowio.Recognize(head) {
 		return nil, nil, fmt.Errorf("%w: it is not an Arrow file", ErrNotTrace)
 	}
 	if in.gzipped || section == nil {
@@ -91,7 +91,7 @@ func (in *input) scanAt(offset int64) (*scanner, error) {
 	if err != nil {
 		return nil, err
 	}
-	messages, found, err := ipcscan.NewScanner(source)
+	messages, found, err := arrowio.NewScanner(source)
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, fmt.Errorf("%w: it ends inside its schema", ErrDamaged)
 	}
@@ -145,7 +145,7 @@ func (s *scanner) readBatch(b *batch) (err error) {
 		return err
 	}
 	b.fields, b.kinds, b.devices = s.fields, s.kinds, s.devices
-	b.columns = sync.OnceValues(func() ([]ipcscan.Column, error) { return b.Decode(b.fields) })
+	b.columns = sync.OnceValues(func() ([]arrowio.Column, error) { return b.Decode(b.fields) })
 	b.size, err = b.Size(b.fields)
 	return err
 }
@@ -158,7 +158,7 @@ func (s *scanner) recycle(b *batch) {
 	}
 }
 
-func (s *scanner) readDictionary(b *ipcscan.Batch) (err error) {
+func (s *scanner) readDictionary(b *arrowio.Batch) (err error) {
 	switch b.Dictionary {
 	case s.fields[colKind].Dictionary:
 		s.kinds, err = s.readLabels(b, s.fields[colKind], s.kinds, kindLabel)
@@ -168,7 +168,7 @@ func (s *scanner) readDictionary(b *ipcscan.Batch) (err error) {
 	return err
 }
 
-func (s *scanner) readLabels(b *ipcscan.Batch, field ipcscan.Field, labels []label, parse func(string) label) ([]label, error) {
+func (s *scanner) readLabels(b *arrowio.Batch, field arrowio.Field, labels []label, parse func(string) label) ([]label, error) {
 	if labels = slices.Clip(labels); !b.IsDelta { // batches that are being decoded share the old ones
 		labels = nil
 	}
@@ -180,7 +180,7 @@ func (s *scanner) readLabels(b *ipcscan.Batch, field ipcscan.Field, labels []lab
 		return nil, err
 	}
 	field.IndexWidth = 0
-	columns, err := b.Decode([]ipcscan.Field{field})
+	columns, err := b.Decode([]arrowio.Field{field})
 	if err != nil {
 		return nil, err
 	}

@@ -46,3 +46,11 @@ func deviceLabel(name string) label {
 	device, err := ParseDevice(name)
 	return label{name: name, checksum: checksum([]byte(name)), code: uint8(device), known: err == nil}
 }
+
+func names(labels []label) []string {
+	names := make([]string, len(labels))
+	for i, entry := range labels {
+		names[i] = entry.name
+	}
+	return names
+}

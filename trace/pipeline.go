@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/gradtrace/gradtrace/trace/internal/ipcscan"
+	"github.com/gradtrace/gradtrace/trace/internal/arrowio"
 )
 
 // readAhead is how many chunks are decoded ahead of the one in use. Decoding costs a few times what
@@ -17,13 +17,13 @@ type pipeline struct {
 	scan    *scanner
 	ordered chan *chunk
 	spare   chan *chunk
-	memory  *semaphore.Weighted // decompressed bytes in flight
+	memory  *semaphore.Weighted // bytes in flight; the largest batch, stored and decoded, takes it all
 	cancel  context.CancelFunc
 }
 
 func startPipeline(scan *scanner, spare chan *chunk) *pipeline {
 	ctx, cancel := context.WithCancel(context.Background())
-	p := &pipeline{scan: scan, ordered: make(chan *chunk, readAhead), spare: spare, memory: semaphore.NewWeighted(ipcscan.MaxBatch), cancel: cancel}
+	p := &pipeline{scan: scan, ordered: make(chan *chunk, readAhead), spare: spare, memory: semaphore.NewWeighted(2 * arrowio.MaxBatch), cancel: cancel}
 	go p.feed(ctx)
 	return p
 }

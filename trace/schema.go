@@ -7,7 +7,7 @@ import (
 
 	"github.com/apache/arrow/go/v15/arrow"
 
-	"github.com/gradtrace/gradtrace/trace/internal/ipcscan"
+	"github.com/gradtrace/gradtrace/trace/internal/arrowio"
 )
 
 // Version is the format that this package writes, and the newest that it reads.
@@ -81,7 +81,7 @@ var (
 )
 
 // checkSchema accepts this version's columns, followed by any others.
-func checkSchema(found *ipcscan.Schema) error {
+func checkSchema(found *arrowio.Schema) error {
 	spelled, isTrace := found.Metadata[versionKey]
 	if !isTrace {
 		return fmt.Errorf("%w: it is an Arrow table with no %s in its schema's metadata", ErrNotTrace, versionKey)
@@ -104,13 +104,13 @@ func checkSchema(found *ipcscan.Schema) error {
 	return nil
 }
 
-func storesType(field ipcscan.Field, want arrow.DataType) bool {
+func storesType(field arrowio.Field, want arrow.DataType) bool {
 	switch want.ID() {
 	case arrow.DICTIONARY:
-		return field.Type == ipcscan.String && field.IndexWidth != 0
+		return field.Type == arrowio.String && field.IndexWidth != 0
 	case arrow.STRING:
-		return field.Type == ipcscan.String && field.IndexWidth == 0
+		return field.Type == arrowio.String && field.IndexWidth == 0
 	default:
-		return field.Type == ipcscan.Integer && field.IndexWidth == 0 && field.Width == want.Layout().Buffers[1].ByteWidth
+		return field.Type == arrowio.Integer && field.IndexWidth == 0 && field.Width == want.Layout().Buffers[1].ByteWidth
 	}
 }

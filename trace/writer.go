@@ -6,6 +6,8 @@ import (
 	"io"
 	"strings"
 	"time"
+
+	"github.com/gradtrace/gradtrace/trace/internal/arrowio"
 )
 
 // batchRows is the size of a full batch. A batch's columns and events together fit a core's
@@ -16,7 +18,7 @@ var errClosed = errors.New("the trace is closed")
 
 // Writer writes events as a trace. It is a Sink, and is not safe for concurrent use.
 type Writer struct {
-	file     *batchFile
+	file     *arrowio.Writer
 	batch    columns
 	sum      uint64 // of the digests of the rows in batch
 	seq      uint64
@@ -27,7 +29,7 @@ type Writer struct {
 
 // NewWriter returns a Writer that writes a trace to w, one batch to a call.
 func NewWriter(w io.Writer) *Writer {
-	file, err := newBatchFile(w)
+	file, err := arrowio.NewWriter(w, schema, map[int][]string{colKind: names(kindLabels), colDevice: names(deviceLabels)})
 	return &Writer{file: file, err: err}
 }
 
@@ -81,7 +83,7 @@ func (w *Writer) Close() error {
 	if err := w.Flush(); err != nil {
 		return err
 	}
-	if w.err = w.file.finish(); w.err != nil {
+	if w.err = w.file.Close(); w.err != nil {
 		return w.err
 	}
 	w.err = errClosed
@@ -101,7 +103,7 @@ func (w *Writer) addSeal() {
 	w.add(&Event{Kind: KindSeal, Time: w.latest})
 	w.batch.id[w.batch.rows()-1] = w.sum
 	if w.err == nil {
-		w.err = w.file.write(&w.batch)
+		w.err = w.file.Write(w.batch.rows(), w.batch.arrow())
 	}
 	w.batch.reset()
 	w.sum = 0

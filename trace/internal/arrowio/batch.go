@@ -1,7 +1,8 @@
-package ipcscan
+package arrowio
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -38,7 +39,8 @@ type Batch struct {
 
 	codec          int
 	nodes, buffers []pair
-	body, decoded  []byte
+	body           []byte
+	decoded        [][]byte // by buffer
 	columns        []Column
 }
 
@@ -100,81 +102,98 @@ func (b *Batch) stored(i int) (data []byte, length int, compressed bool, err err
 	return data, int(claimed), true, nil
 }
 
-// Size checks that the batch begins with the given columns, and returns the memory that Decode
-// will take for them.
+// Size checks that the batch begins with the given columns, and returns the most memory that it
+// takes with them decoded.
 func (b *Batch) Size(fields []Field) (int, error) {
 	total, buffer := 0, 0
 	for i, field := range fields {
 		if i >= len(b.nodes) || b.nodes[i].first != int64(b.Rows) {
 			return 0, errLayout
 		}
-		needs, count := field.needs(b.Rows, b.nodes[i].second != 0)
-		for _, need := range needs[:count] {
+		for range field.bufferCount() {
 			_, length, _, err := b.stored(buffer)
-			if err != nil || length < need {
-				return 0, errLayout
+			if err != nil {
+				return 0, err
 			}
-			if total += padded(length); total > MaxBatch {
+			if total += length; total > MaxBatch {
 				return 0, errTooLarge
 			}
 			buffer++
 		}
 	}
-	return total, nil
+	return total + len(b.body), nil
 }
 
-// needs returns the least length of each of a column's buffers.
-func (f Field) needs(rows int, hasNulls bool) (needs [3]int, count int) {
-	if hasNulls {
-		needs[0] = (rows + 7) / 8
+func (f Field) bufferCount() int {
+	if f.Type == String && f.IndexWidth == 0 {
+		return 3
 	}
-	switch {
-	case f.IndexWidth != 0:
-		needs[1] = rows * f.IndexWidth
-	case f.Type == String:
-		if rows > 0 {
-			needs[1] = (rows + 1) * f.Width
-		}
-		return needs, 3
-	default:
-		needs[1] = rows * f.Width
-	}
-	return needs, 2
+	return 2
 }
-
-// padded aligns a buffer, and leaves the slack that lets the zstd decoder copy in whole words.
-func padded(length int) int { return (length + 64 + 7) &^ 7 }
 
 // Decode decompresses the batch's first columns. They are valid until the Batch is used again.
 func (b *Batch) Decode(fields []Field) ([]Column, error) {
-	size, err := b.Size(fields)
-	if err != nil {
+	if _, err := b.Size(fields); err != nil {
 		return nil, err
 	}
-	if cap(b.decoded) < size {
-		b.decoded = make([]byte, size)
-	}
-	room, buffer := b.decoded[:size], 0
 	b.columns = b.columns[:0]
+	buffer := 0
 	for i, field := range fields {
-		var parts [3][]byte
-		_, count := field.needs(0, false)
-		for part := range count {
-			data, length, compressed, _ := b.stored(buffer) // Size has checked it
-			parts[part], room = room[:length:padded(length)], room[padded(length):]
-			if !compressed {
-				copy(parts[part], data)
-			} else if err := decompress(b.codec, parts[part], data); err != nil {
-				return nil, fmt.Errorf("column %s does not decompress: %w", field.Name, err)
-			}
-			buffer++
+		column, err := b.decodeColumn(field, buffer, b.nodes[i].second != 0)
+		if err != nil {
+			return nil, fmt.Errorf("column %s: %w", field.Name, err)
 		}
-		if b.nodes[i].second == 0 {
-			parts[0] = nil
-		}
-		b.columns = append(b.columns, Column{Valid: parts[0], Values: parts[1], Text: parts[2]})
+		b.columns = append(b.columns, column)
+		buffer += field.bufferCount()
 	}
 	return b.columns, nil
+}
+
+func (b *Batch) decodeColumn(field Field, first int, hasNulls bool) (column Column, err error) {
+	if b.Rows == 0 {
+		return column, nil
+	}
+	if hasNulls {
+		if column.Valid, err = b.decodeBuffer(first, uint64(b.Rows+7)/8); err != nil {
+			return column, err
+		}
+	}
+	if field.bufferCount() == 2 {
+		column.Values, err = b.decodeBuffer(first+1, uint64(b.Rows*cmp.Or(field.IndexWidth, field.Width)))
+		return column, err
+	}
+	if column.Values, err = b.decodeBuffer(first+1, uint64((b.Rows+1)*field.Width)); err != nil {
+		return column, err
+	}
+	column.Text, err = b.decodeBuffer(first+2, column.Uint(b.Rows, field.Width))
+	return column, err
+}
+
+// decodeBuffer returns the first need bytes of buffer i. The rows say how long a buffer must be, so
+// a damaged length is caught before anything is allocated for it.
+func (b *Batch) decodeBuffer(i int, need uint64) ([]byte, error) {
+	const (
+		unused = 16 << 20 // a writer may leave the rest of a buffer that it sliced
+		slack  = 64       // lets the zstd decoder copy in whole words
+	)
+	data, length, compressed, _ := b.stored(i) // Size has checked it
+	if uint64(length) < need || uint64(length) > need+unused {
+		return nil, errLayout
+	}
+	for len(b.decoded) <= i {
+		b.decoded = append(b.decoded, nil)
+	}
+	if cap(b.decoded[i]) < length+slack {
+		b.decoded[i] = make([]byte, length+slack)
+	}
+	into := b.decoded[i][:length]
+	if !compressed {
+		copy(into, data) // for its alignment
+	} else if err := decompress(b.codec, into, data); err != nil {
+		// The cause is not wrapped: an early end of this buffer is not the end of the file.
+		return nil, errors.New("it does not decompress: " + err.Error())
+	}
+	return into[:need], nil
 }
 
 var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
@@ -188,10 +207,7 @@ func decompress(codec int, into, data []byte) error {
 	switch codec {
 	case codecLZ4:
 		_, err := io.ReadFull(lz4.NewReader(bytes.NewReader(data)), into)
-		if err != nil {
-			return errors.New(err.Error()) // an early end of this buffer is not the end of the file
-		}
-		return nil
+		return err
 	case codecZstd:
 		decoder, err := zstdDecoder()
 		if err != nil {
@@ -199,7 +215,7 @@ func decompress(codec int, into, data []byte) error {
 		}
 		got, err := decoder.DecodeAll(data, into[:0])
 		if err != nil {
-			return errors.New(err.Error())
+			return err
 		}
 		if len(got) != len(into) {
 			return errLayout

@@ -1,10 +1,4 @@
-// Package ipcscan reads Arrow IPC files and streams that cannot be trusted, front to back.
-//
-// Arrow's own Go reader allocates whatever a length asks for, panics on offsets, and makes a new
-// zstd decoder and new buffers for every batch. This one checks each length against a limit, and
-// against the bytes that are really there, before it allocates; and it reuses its buffers. It knows
-// only flat columns of integers, strings and dictionaries of strings.
-package ipcscan
+package arrowio
 
 import (
 	"bytes"
@@ -28,9 +22,9 @@ const (
 
 // Numbers from Arrow's Message.fbs.
 const (
-	messageHeaderTag, messageHeader, messageBodyLength = 1, 2, 3
-	tagSchema, tagDictionary, tagBatch                 = 1, 2, 3
-	dictionaryID, dictionaryData, dictionaryIsDelta    = 0, 1, 2
+	messageVersion, messageHeaderTag, messageHeader, messageBodyLength = 0, 1, 2, 3
+	tagSchema, tagDictionary, tagBatch                                 = 1, 2, 3
+	dictionaryID, dictionaryData, dictionaryIsDelta                    = 0, 1, 2
 )
 
 // HeadLength is how many of a file's first bytes Recognize needs.

@@ -1,4 +1,4 @@
-package ipcscan
+package arrowio
 
 import "errors"
 
