@@ -1,5 +1,5 @@
 // Package version says which release of gradtrace this is.
 package version
 
-// Version is reported by both commands and by the Python package, whose build reads it from here.
+// Version is reported by both commands. python/gradtrace/_version.py must agree.
 const Version = "0.1.0"

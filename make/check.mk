@@ -1,0 +1,61 @@
+# Checks. Each installs what it needs on first use, outside the checkout.
+
+# The oldest supported PyTorch, and one between it and the newest.
+OLDER_PYTORCH ?= 2.5.1 2.10.0
+FUZZ_TIME ?= 10m
+PYTEST_FLAGS ?= -q -n 2 --dist loadfile --durations 10
+PYTHON_SOURCE = python record/torch scripts
+
+.PHONY: test test-go test-python test-versions lint lint-go lint-python cross-compile fuzz bench system-packages
+
+test: system-packages build lint cross-compile test-go test-python
+
+system-packages:
+	@scripts/system-packages
+
+# The tag adds the tests that take PyTorch or pyarrow as their oracle.
+test-go: system-packages
+	PYTHON=$(PYTHON) go test -race -tags torch ./...
+
+test-python: system-packages build
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+test-versions: system-packages build
+	@set -e; for version in $(OLDER_PYTORCH); do \
+		echo "PyTorch $$version"; \
+		python=$$(scripts/python-env $$version); \
+		OMP_NUM_THREADS=1 $$python -m pytest $(PYTEST_FLAGS) -m probe $$(grep -l 'mark\.probe' tests/test_*.py); \
+	done
+
+lint: lint-go lint-python lint-probe
+
+lint-go:
+	scripts/golangci-lint run ./...
+
+lint-python:
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy $(PYTHON_SOURCE)
+
+# Traces are read on laptops, and the engine's workloads run there too.
+cross-compile:
+	@set -e; for target in darwin/arm64 windows/amd64; do \
+		echo "building for $$target"; \
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -o build/$$target/ ./cmd/analyze ./cmd/record; \
+	done
+
+# `make test` runs each target's seeds. This searches for new inputs, one target at a time.
+fuzz:
+	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' .); do \
+		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\).*/\1/p' $$file); do \
+			echo "$$target in $$(dirname $$file)"; \
+			go test $$(dirname $$file) -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME); \
+		done; \
+	done
+
+# One at a time, so that no benchmark disturbs another.
+bench:
+	@set -e; for target in $$(sed -n 's/^\(bench-[a-z0-9-]*\):.*/\1/p' make/*.mk | sort -u); do \
+		echo "== $$target"; \
+		$(MAKE) --no-print-directory $$target; \
+	done

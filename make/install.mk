@@ -1,0 +1,6 @@
+.PHONY: wheel
+
+# One wheel for this machine's platform, with both programs and the Python API. It needs Go and pip.
+wheel:
+	python3 -m pip wheel --quiet --no-deps --wheel-dir dist .
+	@ls dist/*.whl
