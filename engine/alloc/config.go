@@ -97,7 +97,7 @@ func (c *Config) largeSegment() int64 { return orDefault(c.LargeSegmentSize, def
 func (c *Config) oversizeSlack() int64 { return orDefault(c.MaxNonSplitRounding, c.largeSegment()) }
 
 // oldestSegmentFirst reports how ties between free blocks are broken. It used to be by address alone.
-func (c *Config) oldestSegmentFirst() bool { return !c.PyTorch.Before(2, 12) }
+func (c *Config) oldestSegmentFirst() bool { return !c.PyTorch.Before(2, 13) }
 
 // retriesInPrivatePools reports whether a private pool's request may empty the cache. Older releases
 // take any use of one for the capture of a CUDA graph, which forbids that.

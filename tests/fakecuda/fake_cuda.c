@@ -267,9 +267,11 @@ int cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned
   return cudaGetDriverEntryPoint(name, function, flags, status);
 }
 
-// PyTorch 2.5 finds these with dlsym instead.
+// Releases before 2.8 find these with dlsym instead.
 #define UNSUPPORTED(name) \
   int name(void) { return not_supported(); }
 UNSUPPORTED(cuGetErrorString)
+UNSUPPORTED(cuMemsetD32Async)
+UNSUPPORTED(cuStreamWriteValue32)
 UNSUPPORTED(cuMemExportToShareableHandle)
 UNSUPPORTED(cuMemImportFromShareableHandle)
