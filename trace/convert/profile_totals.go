@@ -16,7 +16,9 @@ const madeUp uint64 = 1 << 60
 // change is a report, and what follows from it.
 type change struct {
 	*report
-	freed    bool      // for an allocation: a report frees it
+	free     *change   // for an allocation: the report that frees it, if any
+	made     *change   // for a free: the reverse
+	freed    bool      // for an allocation: its block is gone
 	earlier  bool      // for a free: its block was live before the first report
 	ignored  bool      // it neither allocates nor frees a block that the total counts
 	unseen   int64     // live bytes that no block explains, afterwards
@@ -63,7 +65,7 @@ func (l *ledger) pair() {
 		before := live[c.address]
 		delete(live, c.address)
 		if before != nil && c.bytes == -before.bytes {
-			before.freed, c.ignored = true, before.ignored
+			before.free, c.made, c.ignored = c, before, before.ignored
 			continue
 		}
 		if before != nil && !before.ignored {
@@ -83,7 +85,7 @@ func (l *ledger) pair() {
 // another thread has freed some of those that no report frees.
 func (l *ledger) followTotals() {
 	var known, unseen int64
-	unfreed := orphans{bySize: map[int64][]*change{}}
+	var unfreed, others candidates
 	started := false
 	for i := range l.changes {
 		c := &l.changes[i]
@@ -102,11 +104,17 @@ func (l *ledger) followTotals() {
 		case !c.ignored && !c.failed:
 			known += c.bytes
 		}
+		if c.made != nil {
+			c.made.freed = true
+		}
 		if !c.ignored && c.allocated >= 0 {
 			for known > c.allocated {
 				block := unfreed.take(known - c.allocated)
-				if block == nil {
-					break
+				if block == nil { // it also made a twin at the same address, which a report frees
+					if block = others.take(known - c.allocated); block == nil {
+						break
+					}
+					block.free.earlier = true
 				}
 				known, c.vanished, l.missed = known-block.bytes, append(c.vanished, block), true
 			}
@@ -117,7 +125,9 @@ func (l *ledger) followTotals() {
 			l.missed, started = l.missed || started && unseen != expected, true
 		}
 		c.unseen = unseen
-		if c.bytes > 0 && !c.freed && !c.ignored && !c.failed {
+		if c.free != nil && !c.ignored {
+			others.add(c)
+		} else if c.bytes > 0 && !c.ignored && !c.failed {
 			unfreed.add(c)
 		}
 	}
@@ -168,20 +178,26 @@ func (l *ledger) findEarlierBlocks() {
 	l.unseen -= found
 }
 
-// orphans are live blocks that no report frees.
-type orphans struct {
+// candidates are blocks that another thread may have freed.
+type candidates struct {
 	all    []*change
 	bySize map[int64][]*change
 }
 
-func (o *orphans) add(block *change) {
-	o.all, o.bySize[block.bytes] = append(o.all, block), append(o.bySize[block.bytes], block)
+func (c *candidates) add(block *change) {
+	if c.bySize == nil {
+		c.bySize = map[int64][]*change{}
+	}
+	c.all, c.bySize[block.bytes] = append(c.all, block), append(c.bySize[block.bytes], block)
 }
 
 // take frees the latest block of a size, or else the latest of all. It returns nil if none is left.
-func (o *orphans) take(size int64) (block *change) {
-	if block, o.bySize[size] = latest(o.bySize[size]); block == nil {
-		block, o.all = latest(o.all)
+func (c *candidates) take(size int64) (block *change) {
+	if len(c.all) == 0 {
+		return nil
+	}
+	if block, c.bySize[size] = latest(c.bySize[size]); block == nil {
+		block, c.all = latest(c.all)
 	}
 	if block != nil {
 		block.freed = true
