@@ -83,11 +83,20 @@ func (r *Reader) Checkpoints() []Checkpoint {
 	}
 }
 
+// Reached returns the place after the events so far. Once a trace that is being written has grown, a
+// new Reader can seek there to follow it. Nothing is restated at that place.
+func (r *Reader) Reached() Checkpoint {
+	return Checkpoint{Seq: r.verifier.sound, Time: r.verifier.soundTime, offset: r.offset}
+}
+
 // SeekTo makes the checkpoint's row the next to be read. The zero Checkpoint rewinds, which a
 // gzipped trace can do too. The warnings are then those of the new pass.
 func (r *Reader) SeekTo(at Checkpoint) error {
 	if r.input.file == nil {
 		return errors.New("a trace that comes through a pipe can be read only once")
+	}
+	if r.input.gzipped && at.offset != 0 {
+		return errors.New("a gzipped trace can be read only from its start")
 	}
 	r.stop()
 	scan, err := r.input.scanAt(at.offset)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"os"
 	"time"
 
@@ -88,6 +89,27 @@ func (r *Reader) Next() ([]Event, error) {
 		}
 	}
 	return nil, r.err
+}
+
+// All yields the events that Next would, each valid until the next. An error other than io.EOF is
+// yielded last. Stopping early loses the rest of a batch.
+func (r *Reader) All() iter.Seq2[*Event, error] {
+	return func(yield func(*Event, error) bool) {
+		for {
+			events, err := r.Next()
+			if err != nil {
+				if !errors.Is(err, io.EOF) {
+					yield(nil, err)
+				}
+				return
+			}
+			for i := range events {
+				if !yield(&events[i], nil) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (r *Reader) nextPart() ([]Event, error) {

@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 )
 
@@ -124,7 +125,15 @@ func (f *File) Write(data []byte) (int, error) {
 func (f *File) ReadAt(data []byte, offset int64) (int, error) { return f.file.ReadAt(data, offset) }
 
 // Publish gives the file its name, replacing what was there. Writing can go on afterwards.
+// Windows does not rename an open file, so there it waits for Commit.
 func (f *File) Publish() error {
+	if runtime.GOOS == "windows" {
+		return nil
+	}
+	return f.rename()
+}
+
+func (f *File) rename() error {
 	if f.temporary == "" {
 		return nil
 	}
@@ -139,7 +148,7 @@ func (f *File) Publish() error {
 func (f *File) Commit() error {
 	err := f.failure(f.file.Close())
 	if err == nil {
-		err = f.Publish()
+		err = f.rename()
 	}
 	f.Discard()
 	return err

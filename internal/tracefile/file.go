@@ -3,60 +3,93 @@
 package tracefile
 
 import (
-	"github.com/gradtrace/gradtrace/internal/atomicfile"
+	"fmt"
+	"path/filepath"
+
+	"github.com/dustin/go-humanize"
+
 	"github.com/gradtrace/gradtrace/trace"
 )
 
+// MinSize is the least Options.MaxSize.
+const MinSize = 64 << 10
+
 // Options configure a File.
 type Options struct {
-	// MaxSize bounds the file, in bytes, by compacting its old events. 0 is no bound.
+	// MaxSize bounds the file, in bytes, by thinning its old events. 0 is no bound.
 	MaxSize int64
 }
 
 // File is a trace being recorded. It is a trace.Sink, and is not safe for concurrent use.
 type File struct {
-	out    *atomicfile.File
-	writer *trace.Writer
+	out         *output
+	published   bool
+	checkpoints checkpoints
+	limit       // zero if there is none
 }
 
 // Create checks that path can be written, and starts a trace beside it. What is at path stays
 // until Publish or Close.
-func Create(path string, _ Options) (*File, error) {
-	out, err := atomicfile.Create(path)
+func Create(path string, options Options) (*File, error) {
+	if options.MaxSize != 0 && options.MaxSize < MinSize {
+		return nil, fmt.Errorf("a trace cannot be kept under %d bytes: the least size is %s", options.MaxSize, humanize.IBytes(MinSize))
+	}
+	absolute, err := filepath.Abs(path) // the program may change its directory before a compaction
 	if err != nil {
 		return nil, err
 	}
-	f := &File{out: out, writer: trace.NewWriter(out)}
-	if err := f.Flush(); err != nil {
-		out.Discard()
+	out, err := createOutput(path)
+	if err != nil {
 		return nil, err
 	}
-	return f, nil
+	if options.MaxSize != 0 && out.file.Direct() {
+		out.file.Discard()
+		return nil, fmt.Errorf("cannot limit the size of %s: it is not a regular file", path)
+	}
+	return &File{out: out, limit: limit{path: absolute, maxSize: options.MaxSize}}, nil
 }
 
 // Write adds an event.
-func (f *File) Write(e trace.Event) { f.writer.Write(e) }
+func (f *File) Write(e trace.Event) {
+	if f.maxSize != 0 && !f.admit(&e) {
+		return
+	}
+	f.out.writer.Write(e)
+	if !f.full && f.checkpoints.observe(&e) && f.hasRoomForCheckpoint() {
+		f.checkpoints.write(f.out.writer)
+	}
+}
 
 // Flush makes the events so far readable. After a failure, such as a full disk, nothing more is
 // written, every call returns that failure, and what was written before stays readable.
-func (f *File) Flush() error { return f.writer.Flush() }
+func (f *File) Flush() error {
+	if f.maxSize != 0 {
+		f.tend()
+	}
+	return f.out.writer.Flush()
+}
 
 // Publish moves the trace to its path, replacing what was there. Later calls do nothing.
 func (f *File) Publish() error {
 	if err := f.Flush(); err != nil {
 		return err
 	}
-	return f.out.Publish()
+	f.published = true
+	return f.out.file.Publish()
 }
 
 // Discard closes the trace without an end, and removes it unless it has been published.
-func (f *File) Discard() { f.out.Discard() }
+func (f *File) Discard() {
+	f.abandonCompaction()
+	f.out.file.Discard()
+}
 
 // Close ends the trace and publishes it.
 func (f *File) Close() error {
-	if err := f.writer.Close(); err != nil {
-		f.out.Discard()
+	defer f.Discard()
+	f.abandonCompaction()
+	if err := f.out.writer.Close(); err != nil {
 		return err
 	}
-	return f.out.Commit()
+	return f.out.file.Commit()
 }

@@ -4,7 +4,6 @@ package tracetest
 import (
 	"bytes"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"testing"
@@ -45,16 +44,13 @@ func WriteFile(t testing.TB, events []trace.Event) string {
 // Drain returns the events that r has left.
 func Drain(r *trace.Reader) (Events, error) {
 	var all Events
-	for {
-		events, err := r.Next()
-		if errors.Is(err, io.EOF) {
-			return all, nil
-		}
+	for e, err := range r.All() {
 		if err != nil {
 			return all, err
 		}
-		all = append(all, events...)
+		all.Write(*e)
 	}
+	return all, nil
 }
 
 // ReadFile returns the events of the trace at path, and the Reader's warnings.
