@@ -130,6 +130,7 @@ func (a *Allocator) AllocIn(scope Scope, requested int64) (Block, error) {
 	}
 	if config.splits(s.size, size, p.small || config.Expandable) {
 		p.list(a.spans.split(s, size))
+		a.rankAsNew(s)
 	}
 	return a.handOut(s, requested), nil
 }
@@ -258,12 +259,20 @@ func (a *Allocator) grow(p *pool, size int64) (*span, error) {
 func (a *Allocator) newSegment(p *pool, address uint64, size, page int64) *span {
 	a.serial++
 	seg := &segment{pool: p, page: page, serial: a.serial}
-	if a.options.Config.oldestSegmentFirst() {
-		seg.rank = a.serial
-	}
 	seg.first = &span{address: address, size: size, segment: seg}
+	if a.options.Config.oldestFirst() {
+		seg.first.rank = a.serial
+	}
 	a.segments[seg] = struct{}{}
 	return seg.first
+}
+
+// rankAsNew is called for the unlisted part of a split for which PyTorch makes a new block.
+func (a *Allocator) rankAsNew(s *span) {
+	if a.options.Config.splitsAreYoung() {
+		a.serial++
+		s.rank = a.serial
+	}
 }
 
 func (a *Allocator) took(seg *segment, address uint64, size int64) {

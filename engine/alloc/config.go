@@ -96,8 +96,12 @@ func (c *Config) largeSegment() int64 { return orDefault(c.LargeSegmentSize, def
 
 func (c *Config) oversizeSlack() int64 { return orDefault(c.MaxNonSplitRounding, c.largeSegment()) }
 
-// oldestSegmentFirst reports how ties between free blocks are broken. It used to be by address alone.
-func (c *Config) oldestSegmentFirst() bool { return !c.PyTorch.Before(2, 13) }
+// oldestFirst reports whether ties between free blocks go to the oldest segment, and only then to
+// the lowest address.
+func (c *Config) oldestFirst() bool { return !c.PyTorch.Before(2, 12) }
+
+// splitsAreYoung reports whether a block counts its age from its split, not from its segment.
+func (c *Config) splitsAreYoung() bool { return c.PyTorch == Release{2, 12} }
 
 // retriesInPrivatePools reports whether a private pool's request may empty the cache. Older releases
 // take any use of one for the capture of a CUDA graph, which forbids that.

@@ -119,7 +119,7 @@ func (a *Allocator) mapFront(hole *span, size int64) (*span, error) {
 	}
 	a.took(seg, hole.address, size)
 	if size < hole.size {
-		a.spans.split(hole, size)
+		a.rankAsNew(a.spans.split(hole, size))
 	}
 	return a.spans.settle(hole, spanFree), nil
 }
@@ -163,6 +163,7 @@ func (a *Allocator) shrink(s *span) error {
 func (a *Allocator) isolate(s *span, offset, size int64) *span {
 	keep := func(side *span) {
 		if side.isFree() {
+			a.rankAsNew(side)
 			side.segment.pool.list(side)
 		}
 	}

@@ -22,6 +22,7 @@ type span struct {
 	requested  int64
 	serial     uint64 // of the Block that holds it, so that a stale Block is recognised
 	freedAt    int64  // the pool's count of searches when it was last listed as free
+	rank       uint64 // breaks ties between free spans of one size, before their addresses do
 	prev, next *span
 	segment    *segment
 	state      spanState
@@ -36,7 +37,6 @@ func (s *span) wholeSegment() bool { return s.prev == nil && s.next == nil }
 type segment struct {
 	first  *span // the list never loses its head: splits and merges keep the lower span
 	pool   *pool
-	rank   uint64 // breaks ties between free spans of one size, before their addresses do
 	serial uint64
 	page   int64 // the unit in which an expandable segment is mapped; 0 for any other
 }
@@ -74,8 +74,8 @@ func fitsBetter(a, b *span) bool {
 	if a.size != b.size {
 		return a.size < b.size
 	}
-	if a.segment.rank != b.segment.rank {
-		return a.segment.rank < b.segment.rank
+	if a.rank != b.rank {
+		return a.rank < b.rank
 	}
 	if a.address != b.address {
 		return a.address < b.address
@@ -108,7 +108,7 @@ func (store *spanStore) split(s *span, size int64) *span {
 		rest = new(span)
 	}
 	store.spare = rest.next
-	*rest = span{address: s.address + uint64(size), size: s.size - size, prev: s, next: s.next, segment: s.segment, state: s.state}
+	*rest = span{address: s.address + uint64(size), size: s.size - size, prev: s, next: s.next, segment: s.segment, state: s.state, rank: s.rank}
 	if s.next != nil {
 		s.next.prev = rest
 	}
@@ -131,6 +131,7 @@ func (store *spanStore) settle(s *span, state spanState) *span {
 		if state == spanFree {
 			p.unlist(prev)
 		}
+		prev.rank = s.rank
 		store.absorbNext(prev)
 		s = prev
 	}
