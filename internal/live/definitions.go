@@ -62,6 +62,9 @@ func (d *Definitions) Frames(id trace.StackID) []trace.Frame {
 // Site returns a stack's innermost user frame, or failing that its innermost frame.
 func (d *Definitions) Site(id trace.StackID) trace.Frame { return d.Frame(lookup(d.stacks, id).site) }
 
+// SiteID returns the number of a stack's Site.
+func (d *Definitions) SiteID(id trace.StackID) trace.FrameID { return lookup(d.stacks, id).site }
+
 // Module returns a module's latest name.
 func (d *Definitions) Module(id uint64) string { return lookup(d.modules, id) }
 
@@ -97,7 +100,7 @@ func (d *Definitions) define(e *trace.Event) bool {
 		}
 		store(&d.frames, e.ID, f)
 	default:
-		if e.Ref >= e.ID { // a caller comes first, so no chain of callers can loop
+		if e.Ref >= e.ID || int(e.Name) >= len(d.frames) { // a caller comes first, so no chain of callers can loop
 			return false
 		}
 		s := stack{caller: trace.StackID(e.Ref), frame: trace.FrameID(e.Name), site: trace.FrameID(e.Name)}

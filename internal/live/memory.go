@@ -35,11 +35,15 @@ type Memory struct {
 type History struct {
 	Peak         Peak // the first time that Live was at its highest
 	PeakReserved Peak
-	Allocations  int64
-	Frees        int64
-	Cached       bool // a caching allocator serves it: it has had segments
-	OOMs         int64
-	LastOOM      trace.Event
+	// Seen is the peak among the events that this State was given, which lack the true one if
+	// they begin at a checkpoint after it. SeenAt is the Seq of its event.
+	Seen        Peak
+	SeenAt      uint64
+	Allocations int64
+	Frees       int64
+	Cached      bool // a caching allocator serves it: it has had segments
+	OOMs        int64
+	LastOOM     trace.Event
 }
 
 // Peak is a highest value and when it was first reached.
@@ -200,8 +204,11 @@ func (s *State) alloc(p *Process, e *trace.Event) {
 	if !e.Restated {
 		m.Allocations++
 	}
-	if m.Live > m.Peak.Bytes {
-		m.Peak = Peak{m.Live, s.timeOf(e), p.Steps}
+	if m.Live > m.Seen.Bytes {
+		m.Seen, m.SeenAt = Peak{m.Live, s.timeOf(e), p.Steps}, e.Seq
+		if m.Live > m.Peak.Bytes {
+			m.Peak = m.Seen
+		}
 	}
 	s.Last.Block = b
 }

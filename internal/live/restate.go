@@ -84,6 +84,21 @@ func (s *State) Restate(sink trace.Sink) {
 	}
 }
 
+// Len returns about how many rows Restate would write.
+func (s *State) Len() int {
+	rows := len(s.strings) + len(s.frames) + len(s.stacks) + len(s.modules)
+	for p := range s.Processes() {
+		rows += len(p.samples) + p.NodeCount() + p.edges.count() + p.retains.count()
+		for m := range p.Memories() {
+			rows += m.Count() + len(m.Segments)
+		}
+		for _, c := range p.Censuses {
+			rows += len(c.Objects) + len(c.References)
+		}
+	}
+	return rows
+}
+
 // InCensus reports whether a census has begun and not ended, which is no place for a checkpoint.
 func (s *State) InCensus() bool {
 	for p := range s.Processes() {

@@ -30,6 +30,8 @@ func (p *pool[T]) add() (slot, *T) {
 
 func (p *pool[T]) remove(at slot) { p.spare = append(p.spare, at) }
 
+func (p *pool[T]) count() int { return max(0, len(p.items)-1) - len(p.spare) }
+
 // table maps addresses or node numbers to slots, by linear probing. Nearly every event inserts
 // into or deletes from one, which Go's own map does at a third of the speed.
 type table struct {

@@ -1,0 +1,166 @@
+package analyze
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gradtrace/gradtrace/internal/live"
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+// HostPoint is a process's resident memory at one sample. Tensors to Rest add up to RSS.
+type HostPoint struct {
+	Time time.Duration
+	Step uint32 // steps completed
+	RSS  int64
+
+	Tensors  int64 // live and resident, apart from shared memory
+	Python   int64 // arenas of Python's small objects
+	Malloc   int64 // other memory in use from malloc
+	Free     int64 // free, but kept by malloc
+	Files    int64 // mapped files
+	Shared   int64 // shared memory
+	Recorder int64
+	Rest     int64 // what no sample explains
+
+	// These stand apart from the sum.
+	Live         int64 // live tensor bytes, resident or not
+	Untouched    int64 // the part of Live that is not resident
+	PrivateDirty int64 // grows in a forked worker while its RSS stands still
+	Swap         int64
+	// InUse is what malloc has handed out beside tensors, and Heap its free memory. Unlike Malloc
+	// and Free, they are not cut to fit the resident total. HasHeap says whether they were sampled.
+	InUse, Heap int64
+	HasHeap     bool
+}
+
+// Parts names the terms that add up to RSS.
+func (h HostPoint) Parts() []Part {
+	return []Part{
+		{Name: "tensors", Bytes: h.Tensors},
+		{Name: "Python objects", Bytes: h.Python},
+		{Name: "other malloc in use", Bytes: h.Malloc},
+		{Name: "free but kept by malloc", Bytes: h.Free},
+		{Name: "mapped files", Bytes: h.Files},
+		{Name: "shared memory", Bytes: h.Shared},
+		{Name: "recorder", Bytes: h.Recorder},
+		{Name: "the rest", Bytes: h.Rest},
+	}
+}
+
+// hostSurvey turns samples into HostPoints. Samples taken together have the same time.
+type hostSurvey struct {
+	raw     HostPoint // the latest samples as they are, with InUse still counting tensors
+	shared  int64     // the part of raw.Live that is shared memory
+	pending bool      // raw has an RSS that is not yet a point
+	fresh   bool      // raw's malloc samples were taken with its RSS
+
+	byTime         []HostPoint
+	stride, filled int
+	byStep         spread[HostPoint]
+	stepPoint      HostPoint // the best so far for its step
+	stepFresh      bool
+}
+
+func (h *hostSurvey) sample(e *trace.Event, step uint32, m *live.Memory) {
+	if strings.HasPrefix(e.Text, trace.SampleMappedFile) {
+		return
+	}
+	if e.Time != h.raw.Time {
+		h.flush()
+		h.raw.Time, h.raw.Step = e.Time, step
+	}
+	if m != nil {
+		h.raw.Live, h.shared = m.Live, m.Shared
+	}
+	switch e.Text {
+	case trace.SampleRSS:
+		h.raw.RSS, h.pending = e.Bytes, true
+	case trace.SampleRSSFile:
+		h.raw.Files = e.Bytes
+	case trace.SampleRSSShared:
+		h.raw.Shared = e.Bytes
+	case trace.SampleSwap:
+		h.raw.Swap = e.Bytes
+	case trace.SamplePrivateDirty:
+		h.raw.PrivateDirty = e.Bytes
+	case trace.SampleMallocInUse:
+		// Taken apart now, while both figures are of one moment.
+		h.raw.InUse, h.raw.HasHeap, h.fresh = max(0, e.Bytes-(h.raw.Live-h.shared)), true, true
+	case trace.SampleMallocFree:
+		h.raw.Heap = e.Bytes
+	case trace.SamplePythonArenas:
+		h.raw.Python = e.Bytes
+	case trace.SampleUntouched:
+		h.raw.Untouched = e.Bytes
+	case trace.SampleRecorder:
+		h.raw.Recorder = e.Bytes
+	}
+}
+
+// balance fits the parts into RSS, the surest first: what malloc counts need not be resident.
+func (h *hostSurvey) balance() HostPoint {
+	point := h.raw
+	point.Tensors, point.Malloc, point.Free = point.Live-h.shared-point.Untouched, point.InUse, point.Heap
+	point.Rest = point.RSS
+	for _, part := range []*int64{&point.Files, &point.Shared, &point.Recorder, &point.Tensors, &point.Python, &point.Malloc, &point.Free} {
+		*part = max(0, min(*part, point.Rest))
+		point.Rest -= *part
+	}
+	return point
+}
+
+func (h *hostSurvey) flush() {
+	fresh := h.fresh
+	if h.fresh = false; !h.pending {
+		return
+	}
+	h.pending = false
+	point := h.balance()
+	if h.filled > 0 && h.filled < h.stride {
+		keepHigher(&h.byTime[len(h.byTime)-1], point)
+		h.filled++
+	} else {
+		if h.stride = max(h.stride, 1); len(h.byTime) == MaxBins {
+			h.byTime, h.stride = halve(h.byTime, keepHigher), 2*h.stride
+		}
+		h.byTime, h.filled = append(h.byTime, point), 1
+	}
+
+	if point.Step != h.stepPoint.Step {
+		h.endStep()
+	}
+	if h.stepPoint.RSS == 0 || fresh && !h.stepFresh {
+		h.stepPoint, h.stepFresh = point, fresh
+	}
+}
+
+func (h *hostSurvey) endStep() {
+	if h.stepPoint.Step > 0 {
+		h.byStep.add(h.stepPoint)
+	}
+	h.stepPoint = HostPoint{}
+}
+
+func keepHigher(kept *HostPoint, next HostPoint) {
+	if next.RSS > kept.RSS || next.RSS == kept.RSS && next.PrivateDirty > kept.PrivateDirty {
+		*kept = next
+	}
+}
+
+func (h *hostSurvey) coarsen(most int) {
+	h.flush()
+	for len(h.byTime) > most {
+		h.byTime = slices.Clone(halve(h.byTime, keepHigher))
+	}
+	for len(h.byStep.kept) > most {
+		h.byStep.kept, h.byStep.stride = slices.Clone(halve(h.byStep.kept, func(*HostPoint, HostPoint) {})), 2*h.byStep.stride
+	}
+}
+
+func (h *hostSurvey) finish() (byTime, byStep []HostPoint) {
+	h.flush()
+	h.endStep()
+	return h.byTime, h.byStep.values()
+}

@@ -1,0 +1,104 @@
+package analyze
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/gradtrace/gradtrace/internal/holders"
+	"github.com/gradtrace/gradtrace/internal/live"
+)
+
+// Layer is one band of a stacked curve.
+type Layer struct {
+	Kind  OwnerKind // empty for a holder, and for the rest
+	Name  string
+	Bytes []int64 // at each bin's Max
+}
+
+// Names of the layers that gather what has none of its own.
+const (
+	otherTensors = "other tensors"
+	otherLayers  = "other"
+	withinAStep  = "(within a step)"
+)
+
+// Layers splits the Max of each of the device's bins, ByTime or ByStep, into at most limit layers
+// that add up to it, the largest first. It splits ByRole, ByHolder, or otherwise by owner.
+//
+// Holders are inferred from the stacks of what lived through the end of a step.
+func (d *DeviceTimeline) Layers(bins []Bin, by Grouping, limit int) []Layer {
+	var layers []Layer
+	type key struct {
+		kind OwnerKind
+		name string
+	}
+	positions := map[key]int{}
+	layer := func(kind OwnerKind, name string) []int64 {
+		if _, known := positions[key{kind, name}]; !known {
+			positions[key{kind, name}] = len(layers)
+			layers = append(layers, Layer{kind, name, make([]int64, len(bins))})
+		}
+		return layers[positions[key{kind, name}]].Bytes
+	}
+	if by == ByHolder {
+		d.splitByHolder(bins, layer)
+		return largestLayers(layers, limit)
+	}
+	for position, owner := range d.owners {
+		if by == ByRole {
+			owner.Name = string(owner.Kind)
+		}
+		bytes := layer(owner.Kind, owner.Name)
+		for i := range bins {
+			if position < len(bins[i].tally) {
+				bytes[i] += bins[i].tally[position]
+			}
+		}
+	}
+	return largestLayers(layers, limit)
+}
+
+func (d *DeviceTimeline) splitByHolder(bins []Bin, layer func(OwnerKind, string) []int64) {
+	rest := layer("", withinAStep)
+	for i := range bins {
+		rest[i] = bins[i].Max
+	}
+	latestFirst := slices.Clone(d.process.Censuses)
+	slices.Reverse(latestFirst)
+	witnesses := holders.NewWitnesses(d.defs, -1, latestFirst)
+	for _, origin := range d.process.Origins {
+		if origin.Nodes || origin.Device != d.Device {
+			continue
+		}
+		name := noHolder
+		if holder, _ := witnesses.HolderOf(d.Device, &live.Block{Stack: origin.Stack}); holder != nil {
+			name = holder.Name
+		}
+		bytes := layer("", name)
+		for i := range bins {
+			share := min(origin.At(bins[i].Step).Bytes, rest[i])
+			bytes[i], rest[i] = bytes[i]+share, rest[i]-share
+		}
+	}
+}
+
+func largestLayers(layers []Layer, limit int) []Layer {
+	highest := func(l Layer) int64 {
+		if len(l.Bytes) == 0 {
+			return 0
+		}
+		return slices.Max(l.Bytes)
+	}
+	layers = slices.DeleteFunc(layers, func(l Layer) bool { return highest(l) == 0 })
+	slices.SortStableFunc(layers, func(a, b Layer) int { return cmp.Compare(highest(b), highest(a)) })
+	if limit <= 0 || len(layers) <= limit {
+		return layers
+	}
+	rest := Layer{Name: otherLayers, Bytes: layers[limit-1].Bytes}
+	for _, small := range layers[limit:] {
+		for i, bytes := range small.Bytes {
+			rest.Bytes[i] += bytes
+		}
+	}
+	return append(layers[:limit-1], rest)
+}

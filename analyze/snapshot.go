@@ -1,0 +1,246 @@
+package analyze
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/gradtrace/gradtrace/internal/holders"
+	"github.com/gradtrace/gradtrace/internal/live"
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+// Snapshot is what one process has on one device at one moment.
+type Snapshot struct {
+	Process
+	Device    trace.Device  `json:"device"`
+	Time      time.Duration `json:"time_ns"`
+	Step      uint32        `json:"step"` // steps completed
+	Live      int64         `json:"live_bytes"`
+	Requested int64         `json:"requested_bytes"`
+	Reserved  int64         `json:"reserved_bytes"` // equal to Live where no allocator caches
+	Count     int           `json:"live_blocks"`
+	// Peak is the whole trace's, except at a step or a time, where it is the highest so far.
+	Peak int64 `json:"peak_live_bytes"`
+	// Census is when the nearest census was taken, which is what holders are true of.
+	Census *time.Duration `json:"census_time_ns,omitempty"`
+
+	Blocks   []Block        `json:"-"` // oldest first
+	Segments []live.Segment `json:"-"`
+	// Definitions resolves the blocks' stacks.
+	Definitions *live.Definitions `json:"-"`
+}
+
+// OwnerKind is what owns a block.
+type OwnerKind string
+
+// The kinds of owner. A role comes before a node that also saved the block.
+const (
+	OwnerParameter OwnerKind = "parameter"
+	OwnerBuffer    OwnerKind = "buffer"
+	OwnerGradient  OwnerKind = "gradient"
+	OwnerOptimizer OwnerKind = "optimizer"
+	OwnerNode      OwnerKind = "node"
+	OwnerTensor    OwnerKind = "tensor"
+	OwnerUnknown   OwnerKind = "unknown" // a tensor with neither a stack nor a holder
+)
+
+// KindOf returns the kind of a replayed block's owner.
+func KindOf(owner live.Owner) OwnerKind {
+	if owner.Node != 0 {
+		return OwnerNode
+	}
+	return [...]OwnerKind{OwnerTensor, OwnerParameter, OwnerBuffer, OwnerGradient, OwnerOptimizer}[owner.Role]
+}
+
+// IsRole reports whether the owner is part of a model or its optimizer.
+func (k OwnerKind) IsRole() bool { return k != OwnerNode && k != OwnerTensor && k != OwnerUnknown }
+
+// Block is one live allocation, with its owner and holder.
+type Block struct {
+	Address   uint64
+	Bytes     int64
+	Requested int64 // or trace.UnknownSize
+	Time      time.Duration
+	Step      uint32        // steps completed at its birth
+	Stack     trace.StackID // of its allocation
+	Operator  string
+	Backward  string // the node whose backward made it, if any
+
+	Kind    OwnerKind
+	Name    string // a role's name, a node's, or a tensor's holder or site
+	SavedAs string // the name under which its node saved it
+	Shared  bool   // another node retains it too
+	Site    Site   // where its node was made, or else where it was
+	Module  string
+
+	// Holder is the reference that keeps it alive, or several joined by " and " if all would have
+	// to go. One in parentheses is no reference: a cycle, or something outside Python. It is empty
+	// if no census saw the block or its like.
+	Holder   string
+	Joint    bool // Holder is several references
+	Inferred bool // no census saw it: Holder is that of blocks with the same stack
+}
+
+// SnapshotOf returns what a replayed process has on a device now. Unlike [Trace.Snapshots] it
+// cannot look ahead, so it lacks the roles that are yet to be noticed.
+func SnapshotOf(s *live.State, p *live.Process, m *live.Memory) *Snapshot {
+	var c camera
+	c.shoot(s, p, m, s.Time)
+	return c.shots[0].develop()
+}
+
+// camera takes snapshots during a replay.
+type camera struct {
+	filter  Filter
+	shots   []*shot
+	waiting []*shot // for the roles and the census that follow their moment
+}
+
+// shot is a snapshot whose names are not yet resolved.
+type shot struct {
+	Snapshot
+	blocks   []shotBlock
+	censuses []*live.Census
+	settled  bool // its roles are final
+}
+
+type shotBlock struct {
+	live.Block
+	node, savedAs trace.StringID
+	nodeStack     trace.StackID
+	shared        bool
+}
+
+func (c *camera) shootProcess(s *live.State, p *live.Process, at time.Duration) {
+	for m := range p.Memories() {
+		if c.filter.Selects(p.Info.PID, m.Device) {
+			c.shoot(s, p, m, at)
+		}
+	}
+}
+
+func (c *camera) shoot(s *live.State, p *live.Process, m *live.Memory, at time.Duration) {
+	taken := &shot{
+		Snapshot: Snapshot{
+			Process: ProcessOf(p), Device: m.Device, Time: at, Step: p.Steps, Live: m.Live, Requested: m.Requested,
+			Reserved: m.Live, Count: m.Count(), Peak: m.Peak.Bytes, Segments: slices.Clone(m.Segments), Definitions: &s.Definitions,
+		},
+		blocks:   make([]shotBlock, m.Count()),
+		censuses: slices.Clone(p.Censuses),
+	}
+	if m.Cached {
+		taken.Reserved = m.Reserved
+	}
+	for i, b := range m.Blocks() {
+		block := &taken.blocks[i]
+		block.Block = *b
+		var owner *live.Node
+		for hold := range p.Retains(b) {
+			if owner == nil {
+				owner, block.node, block.nodeStack, block.savedAs = hold.Node, hold.Node.Name, hold.Node.Stack, hold.Name
+			} else if block.shared = hold.Node != owner; block.shared {
+				break
+			}
+		}
+	}
+	c.shots = append(c.shots, taken)
+	if p.Exit == nil {
+		c.waiting = append(c.waiting, taken)
+	}
+}
+
+// lookAhead gives recent shots the first roles of their blocks, which are noticed late, and a
+// census if they have none.
+func (c *camera) lookAhead(e *trace.Event, s *live.State) {
+	if len(c.waiting) == 0 || e.Kind != trace.KindRole && e.Kind != trace.KindStep && e.Kind != trace.KindCensusEnd && e.Kind != trace.KindExit {
+		return
+	}
+	c.waiting = slices.DeleteFunc(c.waiting, func(taken *shot) bool {
+		if taken.ID != e.Process {
+			// A worker has no steps to wait for, but its parent does.
+			return e.Kind == trace.KindStep && s.Process(taken.ID).Steps == 0 && s.Process(taken.ID).Info.Parent == e.Process
+		}
+		switch e.Kind {
+		case trace.KindRole:
+			if b := s.Last.Block; b != nil && s.Last.FirstRole && !taken.settled && e.Device == taken.Device {
+				taken.giveRole(b)
+			}
+			return false
+		case trace.KindCensusEnd:
+			if s.Last.Census != nil {
+				taken.censuses = append(taken.censuses, s.Last.Census)
+			}
+			return true
+		case trace.KindStep:
+			const firstCensusBy = 2
+			taken.settled = true
+			return len(taken.censuses) > 0 || e.ID > firstCensusBy
+		default:
+			return true
+		}
+	})
+}
+
+func (taken *shot) giveRole(b *live.Block) {
+	i, found := slices.BinarySearchFunc(taken.blocks, b.Serial, func(have shotBlock, serial uint64) int { return cmp.Compare(have.Serial, serial) })
+	if found {
+		block := &taken.blocks[i]
+		block.Role, block.RoleName, block.Module = b.Role, b.RoleName, b.Module
+	}
+}
+
+func (taken *shot) develop() *Snapshot {
+	defs := taken.Definitions
+	slices.SortStableFunc(taken.censuses, func(a, b *live.Census) int {
+		return cmp.Compare((a.Time - taken.Time).Abs(), (b.Time - taken.Time).Abs())
+	})
+	if len(taken.censuses) > 0 {
+		taken.Census = &taken.censuses[0].Time
+	}
+	witnesses := holders.NewWitnesses(defs, taken.Time, taken.censuses)
+
+	taken.Blocks = make([]Block, len(taken.blocks))
+	for i := range taken.blocks {
+		from := &taken.blocks[i]
+		holder, inferred := witnesses.HolderOf(taken.Device, &from.Block)
+		taken.Blocks[i] = from.resolve(defs, holder, inferred)
+	}
+	snapshot := taken.Snapshot
+	return &snapshot
+}
+
+func (from *shotBlock) resolve(defs *live.Definitions, holder *holders.Holder, inferred bool) Block {
+	b := Block{
+		Address: from.Address, Bytes: from.Bytes, Requested: from.Requested, Time: from.Time, Step: from.Step, Stack: from.Stack,
+		Operator: defs.String(from.Operator), Backward: defs.String(from.Producer.Name), Inferred: inferred,
+	}
+	if holder != nil {
+		b.Holder, b.Joint = holder.Name, holder.Kind == holders.Joint
+	}
+	stack := from.Stack
+	switch {
+	case from.Role != trace.RoleNone:
+		b.Kind, b.Name, b.Module = KindOf(live.Owner{Role: from.Role}), defs.String(from.RoleName), defs.Module(from.Module)
+	case from.node != 0:
+		b.Kind, b.Name, b.SavedAs, b.Shared = OwnerNode, defs.String(from.node), defs.String(from.savedAs), from.shared
+		stack = cmp.Or(from.nodeStack, stack)
+	default:
+		b.Kind = OwnerTensor
+	}
+	b.Site = SiteOf(defs.Site(stack))
+	b.Module = cmp.Or(b.Module, defs.Module(cmp.Or(defs.ModuleOf(stack), defs.ModuleOf(from.Producer.Stack))))
+	if b.Kind == OwnerTensor {
+		switch {
+		case holder != nil && holder.Named() && !inferred:
+			b.Name = holder.Name
+		case b.Backward != "":
+			b.Name = "temporary of " + b.Backward
+		case b.Site.File != "":
+			b.Name = b.Site.String()
+		default:
+			b.Kind, b.Name = OwnerUnknown, unknown
+		}
+	}
+	return b
+}

@@ -1,0 +1,120 @@
+package analyze
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/gradtrace/gradtrace/internal/live"
+	"github.com/gradtrace/gradtrace/internal/loops"
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+// StepSource says what a process's steps are.
+type StepSource string
+
+// The sources of steps, best first.
+const (
+	StepsRecorded    StepSource = "recorded"    // optimizer steps, or the program's own
+	StepsBackward    StepSource = "backward"    // the period at which the call sites of backward repeat
+	StepsAllocations StepSource = "allocations" // the period of the allocation sites
+	StepsParent      StepSource = "parent"      // a worker follows the steps of its parent
+	StepsNone        StepSource = "none"
+)
+
+// period is how the steps of a process without step events are told.
+type period = loops.Period
+
+// A period shows long before a trace ends, and a step event sooner still.
+const (
+	eventsToFindPeriod = 4 << 20
+	eventsAfterAStep   = 1 << 17
+)
+
+// inferSteps reads the start of the trace, once, to find the period of each process that has no
+// step events.
+func (t *Trace) inferSteps(ctx context.Context) error {
+	if t.periods != nil {
+		return nil
+	}
+	if slices.ContainsFunc(t.index(), func(at trace.Checkpoint) bool { return len(at.Steps) > 0 }) {
+		t.periods = map[trace.ProcessID]period{}
+		return nil
+	}
+	finders := map[trace.ProcessID]*loops.Finder{}
+	stepped, limit := false, uint64(eventsToFindPeriod)
+	s, err := t.play(ctx, pass{aside: true, after: func(e *trace.Event, s *live.State) error {
+		switch {
+		case e.Seq > limit:
+			return ErrStop
+		case e.Kind == trace.KindStep && !stepped:
+			stepped, limit = true, e.Seq+eventsAfterAStep
+		case loops.Repeats(e) && s.Last.Process.Steps == 0:
+			if finders[e.Process] == nil {
+				finders[e.Process] = &loops.Finder{}
+			}
+			finders[e.Process].Add(e)
+		}
+		return nil
+	}})
+	if err != nil {
+		return err
+	}
+	t.periods = map[trace.ProcessID]period{}
+	for _, id := range slices.Sorted(maps.Keys(finders)) {
+		p := s.Process(id)
+		_, parentRepeats := t.periods[p.Info.Parent]
+		if parent := s.Process(p.Info.Parent); p.Steps > 0 || parentRepeats || parent != nil && parent.Steps > 0 {
+			continue
+		}
+		if found, ok := finders[id].Period(&s.Definitions); ok {
+			t.periods[id] = found
+		}
+	}
+	return nil
+}
+
+// inferredLast is the flag of the inferred step that a process's exit ends. Unlike the others it
+// does not fall at the same point of the loop.
+const inferredLast trace.Flags = 1
+
+// clocks makes the step events that a trace lacks. It is indexed by process, and nil if none are.
+type clocks []*clock
+
+type clock struct {
+	loops.Counter
+	step trace.Event
+}
+
+func newClocks(periods map[trace.ProcessID]period) clocks {
+	if len(periods) == 0 {
+		return nil
+	}
+	all := make(clocks, slices.MaxFunc(slices.Collect(maps.Keys(periods)), cmp.Compare)+1)
+	for id, found := range periods {
+		all[id] = &clock{Counter: loops.Counter{Period: found}}
+	}
+	return all
+}
+
+// stepBefore returns the step that ends just before an event, or nil.
+func (all clocks) stepBefore(e *trace.Event, s *live.State) *trace.Event {
+	if int(e.Process) >= len(all) || all[e.Process] == nil || e.Restated {
+		return nil
+	}
+	c := all[e.Process]
+	var flags trace.Flags
+	switch {
+	case e.Kind == trace.KindStep: // the program has steps of its own after all
+		all[e.Process] = nil
+		return nil
+	case e.Kind == trace.KindExit:
+		all[e.Process], flags = nil, inferredLast
+	case !c.Begins(e):
+		return nil
+	}
+	steps := s.Process(e.Process).Steps + 1
+	c.step = trace.Event{Kind: trace.KindStep, Seq: e.Seq, Time: e.Time, Process: e.Process, ID: uint64(steps), Step: steps, Stack: e.Stack, Flags: flags}
+	return &c.step
+}

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"errors"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gradtrace/gradtrace/analyze"
+	"github.com/gradtrace/gradtrace/internal/render"
+)
+
+func init() { register(attributeCommand) }
+
+func attributeCommand() *cobra.Command {
+	var at, by string
+	var filter analyze.Filter
+	var top int
+	cmd := &cobra.Command{
+		Use:   "attribute TRACE",
+		Short: "Show who owns the live bytes at one moment",
+		Args:  traceArgs(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			moment, badMoment := analyze.ParseMoment(at)
+			grouping, badGrouping := analyze.ParseGrouping(by)
+			if err := errors.Join(badMoment, badGrouping); err != nil {
+				return err
+			}
+			return withTrace(cmd, args[0], func(t *analyze.Trace) error {
+				result, err := t.Attribute(cmd.Context(), moment, grouping, filter)
+				if err != nil {
+					return err
+				}
+				return printResult(cmd, result, func(w io.Writer) error { return render.Attribution(w, result, top) })
+			})
+		},
+	}
+	cmd.Flags().StringVar(&at, "at", "peak", "the `moment`: peak, end, oom, step:N, or a time such as 12.5s")
+	cmd.Flags().StringVar(&by, "by", "node", "the `grouping`: node, holder, site, module or role")
+	cmd.Flags().IntVar(&top, "top", 20, "rows of each table; 0 shows every owner")
+	completeWith(cmd, "at", "peak", "end", "oom", "step:")
+	completeWith(cmd, "by", "node", "holder", "site", "module", "role")
+	addFilterFlags(cmd, &filter)
+	addJSONFlag(cmd)
+	return cmd
+}

@@ -1,0 +1,247 @@
+// Package holders finds, in a census, what keeps each block and autograd node alive.
+//
+// A holder is a reference from the program's objects to a tensor or node, named by its path. The
+// references that share a path, such as all of history[*]["loss"], are one holder, since
+// successive graphs share nodes. It holds what it dominates: what would be freed if it went.
+//
+// The census is rewired before dominators are taken. The objects that the root reaches without
+// passing a tensor or node are "outer": they only give names, and are replaced by one new vertex
+// per holder. Taking dominators over them too was rejected, because any alias (`self` and
+// `trainer`) would then lift the answer to the module, which tells nobody what to change.
+package holders
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/gradtrace/gradtrace/internal/digraph"
+	"github.com/gradtrace/gradtrace/internal/live"
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+// Kind is how a holder holds.
+type Kind uint8
+
+// The kinds of holder.
+const (
+	Reference   Kind = iota
+	Joint            // several holders, all of which would have to go
+	GraphCycle       // an unreachable cycle through the autograd graph, which no collector sees
+	PythonCycle      // an unreachable cycle of objects, which waits for the collector
+	Outside          // something that the census cannot see
+)
+
+// Holder is what keeps some vertices alive.
+type Holder struct {
+	Kind Kind
+	// Name is a path written as Python, or for other kinds a description in parentheses.
+	Name    string
+	Members []*Holder     // of a Joint
+	Path    *Path         // of a Reference
+	Closing trace.StackID // of a GraphCycle: where its newest node was made
+
+	cycle []int32 // the references round one example of a cycle
+}
+
+// Named reports whether the program has a name for the holder, or for any member of it.
+func (h *Holder) Named() bool {
+	return h.Kind == Reference || slices.ContainsFunc(h.Members, (*Holder).Named)
+}
+
+// Analysis is the holder of every vertex of a census.
+type Analysis struct {
+	*live.Census
+	defs    *live.Definitions
+	graph   *digraph.Graph
+	reverse *digraph.Graph
+
+	paths   []*Path // by vertex; nil unless it is outer
+	via     []int32 // by vertex: the reference by which it was first reached, or none
+	holders []*Holder
+
+	// The rewired graph has the census's vertices, and then one for each of sources.
+	sources []*Holder
+	edges   []digraph.Edge
+	origin  []int32 // by edge: its reference in the census, or none
+}
+
+const none int32 = -1
+
+// Analyze takes time in proportion to the census's size.
+func Analyze(defs *live.Definitions, census *live.Census) *Analysis {
+	n := len(census.Objects)
+	edges := make([]digraph.Edge, len(census.References))
+	for i, r := range census.References {
+		edges[i] = digraph.Edge{From: r.From, To: r.To}
+	}
+	a := &Analysis{
+		Census: census, defs: defs, graph: digraph.New(n, edges),
+		paths: make([]*Path, n), via: slices.Repeat([]int32{none}, n), holders: make([]*Holder, n),
+	}
+	a.reverse = a.graph.Reverse()
+	a.nameOuter()
+	a.rewire()
+	if !census.Partial() {
+		a.adoptUnreached()
+	}
+	a.assign()
+	a.edges, a.origin = nil, nil
+	return a
+}
+
+// Of returns a vertex's holder. It is nil for an outer object, and for one that a partial census did not reach.
+func (a *Analysis) Of(vertex int) *Holder { return a.holders[vertex] }
+
+func (a *Analysis) name(reference int32) string { return a.defs.String(a.References[reference].Name) }
+
+// addSource gives a holder its vertex in the rewired graph.
+func (a *Analysis) addSource(h *Holder) int32 {
+	vertex := int32(len(a.Objects) + len(a.sources))
+	a.sources = append(a.sources, h)
+	a.addEdge(0, vertex, none)
+	return vertex
+}
+
+func (a *Analysis) addEdge(from, to, reference int32) {
+	a.edges, a.origin = append(a.edges, digraph.Edge{From: from, To: to}), append(a.origin, reference)
+}
+
+// rewire copies the references among inner vertices, and hangs those from outer ones on holders.
+func (a *Analysis) rewire() {
+	vertices := map[*Path]int32{}
+	hang := func(path *Path, reference int32) {
+		if vertices[path] == 0 {
+			vertices[path] = a.addSource(&Holder{Kind: Reference, Name: path.String(), Path: path})
+		}
+		a.addEdge(vertices[path], a.References[reference].To, reference)
+	}
+	parameters := map[int32]*Path{} // by tensor
+	for i, r := range a.References {
+		if r.From != 0 && a.paths[r.From] != nil && a.paths[r.To] == nil {
+			path := a.step(int32(i))
+			hang(path, int32(i))
+			if path.isParameters {
+				parameters[a.unwrap(r.To)] = path
+			}
+		}
+	}
+	for i, r := range a.References {
+		switch {
+		case a.paths[r.To] != nil || r.From != 0 && a.paths[r.From] != nil:
+		case r.From == 0:
+			a.addEdge(a.addSource(&Holder{Kind: Outside, Name: outside}), r.To, int32(i))
+		case parameters[r.From] != nil && a.name(int32(i)) == ".grad":
+			// A parameter has several holders, but its gradient can be dropped by itself.
+			hang(parameters[r.From].child(".grad"), int32(i))
+		default:
+			a.addEdge(r.From, r.To, int32(i))
+		}
+	}
+}
+
+// mostMembers bounds the holders that are traced to each vertex, which keeps the tracing linear.
+const mostMembers = 4
+
+// members is the holders that reach a vertex, by their position in sources plus one.
+type members [mostMembers]int32
+
+// assign gives each vertex the holder that dominates it, or else those that reach it.
+func (a *Analysis) assign() {
+	n := int32(len(a.Objects))
+	rewired := digraph.New(int(n)+len(a.sources), a.edges)
+	reachers := a.trace(rewired)
+	dominator, order := rewired.Dominators()
+
+	joints := map[members]*Holder{}
+	for _, v := range order[1:] {
+		switch d := dominator[v]; {
+		case v >= n:
+		case d >= n:
+			a.holders[v] = a.sources[d-n]
+		case d != 0:
+			a.holders[v] = a.holders[d]
+		default:
+			set := reachers[v]
+			if slices.Sort(set[:]); joints[set] == nil {
+				joints[set] = a.joint(set)
+			}
+			a.holders[v] = joints[set]
+		}
+	}
+}
+
+// trace spreads every holder through the graph, breadth first, and notes the way to each vertex.
+func (a *Analysis) trace(rewired *digraph.Graph) []members {
+	type arrival struct{ vertex, source int32 }
+	reachers := make([]members, len(a.Objects))
+	var queue []arrival
+	for i := range int32(len(a.sources)) {
+		queue = append(queue, arrival{int32(len(a.Objects)) + i, i + 1})
+	}
+	for next := 0; next < len(queue); next++ {
+		at := queue[next]
+		for _, edge := range rewired.Out(at.vertex) {
+			to := rewired.To(edge)
+			free := slices.Index(reachers[to][:], 0)
+			if free < 0 || slices.Contains(reachers[to][:], at.source) {
+				continue
+			}
+			if reachers[to][free] = at.source; free == 0 {
+				a.via[to] = a.origin[edge]
+			}
+			queue = append(queue, arrival{to, at.source})
+		}
+	}
+	return reachers
+}
+
+func (a *Analysis) joint(set members) *Holder {
+	h := &Holder{Kind: Joint}
+	var names []string
+	for _, source := range set {
+		if source != 0 && !slices.Contains(names, a.sources[source-1].Name) {
+			h.Members, names = append(h.Members, a.sources[source-1]), append(names, a.sources[source-1].Name)
+		}
+	}
+	if len(h.Members) == 1 {
+		return h.Members[0]
+	}
+	if len(names) == mostMembers {
+		names[mostMembers-1] = "others"
+	}
+	h.Name = strings.Join(names, " and ")
+	return h
+}
+
+// Route returns the references that lead to a vertex from a scope, or from its cycle.
+func (a *Analysis) Route(vertex int) []live.Reference {
+	var route []live.Reference
+	// A gradient's way is found apart from its parameter's, so the two can form a loop.
+	seen := map[int32]bool{}
+	for v := int32(vertex); a.via[v] != none && !seen[v]; v = a.References[a.via[v]].From {
+		seen[v] = true
+		route = append(route, a.References[a.via[v]])
+	}
+	slices.Reverse(route)
+	return route
+}
+
+// Visible returns how many of a block's bytes its tensors can address. A view's base does not
+// count, unless it is held in its own right.
+func (a *Analysis) Visible(block int) (bytes int64) {
+	for _, reference := range a.reverse.Out(int32(block)) {
+		tensor := a.References[reference].From
+		if a.Objects[tensor].Class != trace.ObjectTensor {
+			return a.Objects[block].Bytes
+		}
+		if slices.ContainsFunc(a.reverse.Out(tensor), func(in int32) bool { return a.name(in) != "._base" && a.heldItself(a.References[in].From, tensor) }) {
+			bytes += a.Objects[tensor].Bytes
+		}
+	}
+	return min(bytes, a.Objects[block].Bytes)
+}
+
+// heldItself reports whether a referrer of a tensor is more than its wrapper, kept for its sake.
+func (a *Analysis) heldItself(referrer, tensor int32) bool {
+	return a.unwrap(referrer) != tensor || slices.ContainsFunc(a.reverse.Out(referrer), func(in int32) bool { return a.References[in].From != tensor })
+}

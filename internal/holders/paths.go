@@ -1,0 +1,241 @@
+package holders
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+// Path is a way from a variable to some objects, written as Python. Elements of one container
+// have one path.
+type Path struct {
+	// Scope is the module or function that has the variable. Frame is where that function was
+	// running, or 0 for a module.
+	Scope string
+	Frame trace.StackID
+	// Length is that of the longest container at this path, Limit the most that it can hold
+	// (0 if it has no bound), and Type its type.
+	Length, Limit int64
+	Type          string
+
+	parent       *Path
+	step         string
+	depth        int
+	children     map[string]*Path
+	registry     string // "_modules", "_parameters" or "_buffers", if this is that dict of a module
+	model        *Path  // the outermost module on the way
+	isParameters bool
+}
+
+const (
+	anyElement   = "[*]"
+	deepestPath  = 16
+	fewestKeyed  = 8 // a dict with this many tensors under names is a collection, not a record
+	mainModule   = "__main__"
+	localsOf     = ".<locals>."
+	andSoOn      = "..."
+	parametersOf = ".parameters()"
+)
+
+func (p *Path) String() string {
+	if p.parent == nil {
+		return p.step
+	}
+	return p.parent.String() + p.step
+}
+
+// Containers returns the paths of the containers whose elements the path goes through, outermost first.
+func (p *Path) Containers() []*Path {
+	var containers []*Path
+	for ; p.parent != nil; p = p.parent {
+		if p.step == anyElement && p.parent.Length > 0 {
+			containers = append(containers, p.parent)
+		}
+	}
+	slices.Reverse(containers)
+	return containers
+}
+
+// Through reports whether an object on the way has one of these types.
+func (p *Path) Through(types ...string) bool {
+	for ; p != nil; p = p.parent {
+		if slices.Contains(types, p.Type) {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *Path) child(step string) *Path {
+	switch {
+	case step == "" || p.step == andSoOn:
+		return p
+	case p.depth == deepestPath, step[0] == '.' && step == p.step && p.parent.step == step: // a linked list
+		step = andSoOn
+	}
+	next := p.children[step]
+	if next == nil {
+		if p.children == nil {
+			p.children = map[string]*Path{}
+		}
+		next = &Path{Scope: p.Scope, Frame: p.Frame, parent: p, step: step, depth: p.depth + 1}
+		p.children[step] = next
+	}
+	return next
+}
+
+// inRegistry spells an entry of a module's registry as the program does: model.fc, and not
+// model._modules["fc"].
+func (p *Path) inRegistry(step string) *Path {
+	module := p.parent
+	model := cmp.Or(module.model, module)
+	if p.registry == "_parameters" {
+		all := model.child(parametersOf).child(anyElement)
+		all.isParameters = true
+		return all
+	}
+	if key, quoted := strings.CutPrefix(step, `["`); quoted {
+		if key = strings.TrimSuffix(key, `"]`); key != "" && !unicode.IsDigit(rune(key[0])) {
+			step = "." + key
+		} else {
+			step = anyElement
+		}
+	}
+	entry := module.child(step)
+	if p.registry == "_modules" {
+		entry.model = model
+	}
+	return entry
+}
+
+// step returns the path through a reference from an outer object.
+func (a *Analysis) step(reference int32) *Path {
+	from := a.References[reference].From
+	path, step := a.paths[from], a.name(reference)
+	if path.registry != "" && step != "" {
+		return path.inRegistry(step)
+	}
+	if strings.HasPrefix(step, "[") && a.isElement(from, step) {
+		step = anyElement
+	}
+	next := path.child(step)
+	if step == "._modules" || step == "._parameters" || step == "._buffers" {
+		next.registry = step[1:]
+	}
+	return next
+}
+
+// isElement reports whether a subscript picks one of many like things, and not a field of a record.
+func (a *Analysis) isElement(container int32, step string) bool {
+	entries := len(a.graph.Out(container))
+	if strings.HasPrefix(step, `["`) {
+		return entries >= fewestKeyed || entries > 1 && strings.ContainsFunc(step, unicode.IsDigit)
+	}
+	return entries >= fewestKeyed || a.defs.String(a.Objects[container].Name) != "tuple"
+}
+
+// unwrap returns the tensor or node that an object stands for in Python, or else the object.
+func (a *Analysis) unwrap(v int32) int32 {
+	if a.Objects[v].Class != trace.ObjectPlain || a.Objects[v].Bytes > 0 {
+		return v
+	}
+	const fewAttributes = 8
+	out := a.graph.Out(v)
+	for _, reference := range out[:min(len(out), fewAttributes)] {
+		if r := a.References[reference]; r.Name == 0 && a.Objects[r.To].Class >= trace.ObjectTensor {
+			return r.To
+		}
+	}
+	return v
+}
+
+// isOuter reports whether an object only leads to tensors, rather than being one in effect.
+func (a *Analysis) isOuter(v int32) bool {
+	o := &a.Objects[v]
+	if o.Class != trace.ObjectPlain {
+		return o.Class == trace.ObjectScope
+	}
+	name := a.defs.String(o.Name)
+	return name == "cell" || a.unwrap(v) == v && !strings.HasSuffix(name, "ndarray")
+}
+
+// nameOuter gives each outer object its shortest path, from the scope that the user knows best.
+func (a *Analysis) nameOuter() {
+	var tiers [4][]int32
+	for _, reference := range a.graph.Out(0) {
+		v := a.References[reference].To
+		if !a.isOuter(v) || a.paths[v] != nil {
+			continue
+		}
+		o := &a.Objects[v]
+		scope := a.defs.String(o.Name)
+		tier, prefix := 2, scope+"."
+		switch frame, _ := a.defs.Call(o.Stack); {
+		case o.Class != trace.ObjectScope:
+			tier, prefix = 3, scope
+		case scope == mainModule || scope == "<module>":
+			tier, prefix = 0, ""
+		case o.Stack != 0 && a.defs.Frame(frame).User:
+			tier, prefix = 1, scope+localsOf
+		case o.Stack != 0:
+			tier, prefix = 3, scope+localsOf
+		}
+		a.paths[v], a.via[v] = &Path{Scope: scope, Frame: o.Stack, step: prefix}, reference
+		tiers[tier] = append(tiers[tier], v)
+	}
+	// An outer frame's variable outlasts an inner one's, so it is the better name.
+	slices.SortStableFunc(tiers[1], func(v, w int32) int {
+		return len(a.defs.Frames(a.Objects[v].Stack)) - len(a.defs.Frames(a.Objects[w].Stack))
+	})
+	a.spread(tiers[0])
+	for _, frame := range tiers[1] {
+		a.spread([]int32{frame})
+	}
+	a.spread(tiers[2])
+	a.spread(tiers[3])
+}
+
+func (a *Analysis) spread(queue []int32) {
+	for next := 0; next < len(queue); next++ {
+		for _, reference := range a.graph.Out(queue[next]) {
+			to := a.References[reference].To
+			if a.paths[to] != nil || !a.isOuter(to) {
+				continue
+			}
+			path, o := a.step(reference), &a.Objects[to]
+			if path.Type == "" {
+				path.Type = a.defs.String(o.Name)
+			}
+			// An instance's __dict__ shares its path, and is no container of the program's.
+			if a.References[reference].Name != 0 || path.Type != "" && !a.hasAttributes(to) {
+				path.Length = max(path.Length, o.Bytes)
+			}
+			path.Limit = max(path.Limit, o.Limit)
+			a.paths[to], a.via[to] = path, reference
+			queue = append(queue, to)
+		}
+	}
+}
+
+func (a *Analysis) hasAttributes(v int32) bool {
+	out := a.graph.Out(v)
+	return len(out) > 0 && strings.HasPrefix(a.name(out[0]), ".")
+}
+
+// Lengths returns the total length of the containers at each path.
+func (a *Analysis) Lengths() map[string]int64 {
+	byPath := map[*Path]int64{}
+	for v, path := range a.paths {
+		if path != nil && path.Length > 0 && a.Objects[v].Class == trace.ObjectPlain {
+			byPath[path] += a.Objects[v].Bytes
+		}
+	}
+	lengths := map[string]int64{}
+	for path, length := range byPath {
+		lengths[path.String()] += length
+	}
+	return lengths
+}

@@ -1,0 +1,204 @@
+// Package loops finds the main loop of a program that has no optimizer, from the order in which
+// its lines allocate and call backward.
+//
+// Each line votes for a number of iterations: its count, divided by the length of the pattern in
+// the distances between its events, since a line may run several times an iteration. The loop is
+// the outermost one that repeats often enough to be judged. Wall time plays no part, so the answer
+// is the same on a busy machine.
+package loops
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/gradtrace/gradtrace/internal/live"
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+const (
+	fewestIterations = 3  // fewer are no loop
+	enoughIterations = 8  // an outer loop with fewer is taken for epochs, and its inner one for steps
+	longestPattern   = 96 // the most times that one line may run in an iteration
+)
+
+// line tells apart what a program does. A backward call has no operator.
+type line struct {
+	kind     trace.Kind
+	stack    trace.StackID
+	operator trace.StringID
+}
+
+func lineOf(e *trace.Event) line { return line{e.Kind, e.Stack, e.Name} }
+
+// Repeats reports whether an event is one that a Finder goes by.
+func Repeats(e *trace.Event) bool {
+	return !e.Restated && (e.Kind == trace.KindBackward || e.Kind == trace.KindAlloc && e.Flags&trace.AllocPreexisting == 0 && e.Stack != 0)
+}
+
+// Period is a line that begins each iteration.
+type Period struct {
+	// Backward is set if the iterations are those of the backward calls.
+	Backward bool
+
+	line  line
+	skip  int // events of the line before the loop
+	every int // events of the line in an iteration
+}
+
+// Counter follows a Period through a process's events.
+type Counter struct {
+	Period
+	seen int
+}
+
+// Begins reports whether an event begins an iteration other than the first.
+func (c *Counter) Begins(e *trace.Event) bool {
+	if lineOf(e) != c.line || !Repeats(e) {
+		return false
+	}
+	before := c.seen - c.skip
+	c.seen++
+	return before > 0 && before%c.every == 0
+}
+
+// Finder collects one process's events.
+type Finder struct {
+	positions map[line][]int32
+	events    int32
+}
+
+// Add notes an event that Repeats.
+func (f *Finder) Add(e *trace.Event) {
+	if f.positions == nil {
+		f.positions = map[line][]int32{}
+	}
+	f.positions[lineOf(e)] = append(f.positions[lineOf(e)], f.events)
+	f.events++
+}
+
+// vote is what one line says of the loop.
+type vote struct {
+	Period
+	iterations  int
+	first, last int32
+}
+
+// reach is how many events the line's iterations cover.
+func (v vote) reach() float64 {
+	return float64(v.last-v.first) * float64(v.iterations) / float64(v.iterations-1)
+}
+
+// Period returns the main loop, if there is one.
+func (f *Finder) Period(defs *live.Definitions) (Period, bool) {
+	var votes []vote
+	var widest float64
+	for at, positions := range f.positions {
+		if len(positions) < fewestIterations {
+			continue
+		}
+		every := pattern(positions)
+		skip := len(positions) % every
+		if skip > 0 && every > 1 && cutShort(positions, every) {
+			skip = 0
+		}
+		v := vote{Period{line: at, skip: skip, every: every}, len(positions) / every, positions[skip], 0}
+		if v.iterations >= fewestIterations {
+			v.last = positions[skip+(v.iterations-1)*every]
+			votes, widest = append(votes, v), max(widest, v.reach())
+		}
+	}
+	// A loop that builds a model or a dataset covers little of the run.
+	votes = slices.DeleteFunc(votes, func(v vote) bool { return v.reach() < 0.7*widest })
+	if len(votes) == 0 {
+		return Period{}, false
+	}
+	slices.SortFunc(votes, func(a, b vote) int { return cmp.Compare(a.first, b.first) })
+
+	backward := slices.DeleteFunc(slices.Clone(votes), func(v vote) bool { return v.line.kind != trace.KindBackward })
+	voters := votes
+	if len(backward) > 0 {
+		voters = backward
+	}
+	iterations := mainLoop(voters, defs)
+	// The loop's first line is where the least is in flight.
+	begins := votes[slices.IndexFunc(votes, func(v vote) bool { return v.iterations == iterations || v.iterations == iterations+1 })]
+	begins.Backward = len(backward) > 0
+	return begins.Period, true
+}
+
+// pattern returns how many of a line's events make an iteration: the shift at which the distances
+// between them repeat best.
+func pattern(positions []int32) int {
+	const sampled = 2048
+	positions = positions[max(0, len(positions)-sampled):]
+	gap := func(i int) int32 { return positions[i+1] - positions[i] }
+	gaps := len(positions) - 1
+	best, fewest := 1, 1.0
+	for shift := 1; shift <= min(longestPattern, len(positions)/fewestIterations) && fewest > 0; shift++ {
+		misses := 0
+		for i := range gaps - shift {
+			if gap(i) != gap(i+shift) {
+				misses++
+			}
+		}
+		// A longer pattern must be clearly better, or noise would choose it.
+		if rate := float64(misses) / float64(gaps-shift); shift == 1 || rate < fewest/3 && rate < 0.2 {
+			best, fewest = shift, rate
+		}
+	}
+	return best
+}
+
+// cutShort reports whether the line's odd events are at the end, as when the trace stops inside
+// an iteration: its first whole iteration is then followed by the longest distance.
+func cutShort(positions []int32, every int) bool {
+	for i := 1; i < every; i++ {
+		if positions[i]-positions[i-1] > positions[every]-positions[every-1] {
+			return false
+		}
+	}
+	return true
+}
+
+// mainLoop returns the number of iterations of the outermost loop that has enough of them.
+func mainLoop(votes []vote, defs *live.Definitions) int {
+	byCount := slices.SortedStableFunc(slices.Values(votes), func(a, b vote) int { return cmp.Compare(b.iterations, a.iterations) })
+	chosen := byCount[0]
+	for _, outer := range byCount {
+		// A line that misses a few iterations, such as the first, is in the same loop.
+		rarer := float64(outer.iterations) < 0.6*float64(chosen.iterations)
+		if rarer && outer.iterations >= enoughIterations && !conditional(outer, chosen, defs) {
+			chosen = outer
+		}
+	}
+	// Of the lines in that loop, most run exactly once an iteration.
+	tally := map[int]int{}
+	best := chosen.iterations
+	for _, v := range byCount {
+		if v.iterations <= chosen.iterations && float64(v.iterations) >= 0.6*float64(chosen.iterations) {
+			if tally[v.iterations]++; tally[v.iterations] > tally[best] {
+				best = v.iterations
+			}
+		}
+	}
+	return best
+}
+
+// conditional reports whether the rarer line is under an `if` inside the frequent line's loop,
+// and not in a loop around it. Where their stacks part, it is then indented the deeper.
+func conditional(rare, frequent vote, defs *live.Definitions) bool {
+	if rare.line.stack == frequent.line.stack {
+		return false
+	}
+	a, b := defs.Frames(rare.line.stack), defs.Frames(frequent.line.stack)
+	for i := range min(len(a), len(b)) {
+		if a[i] != b[i] {
+			sameFunction := a[i].File == b[i].File && a[i].Function == b[i].Function
+			return sameFunction && a[i].Source != "" && indentation(a[i].Source) > indentation(b[i].Source)
+		}
+	}
+	return false
+}
+
+func indentation(source string) int { return len(source) - len(strings.TrimLeft(source, " \t")) }
