@@ -302,6 +302,9 @@ func (seg *segment) describe(address uint64, size int64) Segment {
 	return Segment{Address: address, Size: size, Scope: seg.pool.Scope, Small: seg.pool.small, Expandable: seg.page > 0}
 }
 
+// Limit returns the most that the allocator may reserve, or math.MaxInt64 if only Memory knows.
+func (a *Allocator) Limit() int64 { return min(a.deviceLimit(), a.fractionLimit()) }
+
 func (a *Allocator) deviceLimit() int64 {
 	if a.options.Capacity <= 0 {
 		return math.MaxInt64
@@ -325,7 +328,7 @@ func (a *Allocator) outOfMemory(requested int64) error {
 		Live: a.stats.LiveBytes, Cached: a.stats.CachedBytes(),
 	}
 	if a.options.Capacity > 0 {
-		err.Capacity = max(min(a.deviceLimit(), a.fractionLimit()), 0)
+		err.Capacity = max(a.Limit(), 0)
 		err.Free = max(err.Capacity-a.stats.ReservedBytes, 0)
 	}
 	return err

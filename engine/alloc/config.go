@@ -83,6 +83,14 @@ func (c *Config) SegmentSize(requested int64) int64 {
 // Small reports whether a request is served from the pool of 2 MiB segments.
 func (c *Config) Small(requested int64) bool { return c.Round(requested) <= smallRequest }
 
+// PageSize returns the unit in which the small or the large pool maps an expandable segment.
+func (c *Config) PageSize(small bool) int64 {
+	if small {
+		return smallSegment
+	}
+	return c.largeSegment()
+}
+
 // splits reports whether a free block of room bytes is cut to serve size. Otherwise it goes whole.
 func (c *Config) splits(room, size int64, finely bool) bool {
 	if finely {

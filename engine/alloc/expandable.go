@@ -67,13 +67,6 @@ func (p *pool) roomToExpand(size int64) *span {
 	return nil
 }
 
-func (a *Allocator) pageSize(small bool) int64 {
-	if small {
-		return smallSegment
-	}
-	return a.options.Config.largeSegment()
-}
-
 // rangeSize is the address range of a new expandable segment: an eighth more than the device has.
 func (a *Allocator) rangeSize(page int64) int64 {
 	if capacity := a.options.Capacity; capacity > 0 {
@@ -84,7 +77,7 @@ func (a *Allocator) rangeSize(page int64) int64 {
 
 // reserveRange starts an expandable segment, and returns its one unmapped span.
 func (a *Allocator) reserveRange(p *pool, size int64) (*span, error) {
-	page := a.pageSize(p.small)
+	page := a.options.Config.PageSize(p.small)
 	extent := a.rangeSize(page)
 	if size > extent {
 		return nil, ErrOutOfMemory

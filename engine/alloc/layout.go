@@ -108,6 +108,6 @@ func (a *Allocator) holeFor(p *pool, run Segment) *span {
 			}
 		}
 	}
-	page := a.pageSize(p.small)
+	page := a.options.Config.PageSize(p.small)
 	return a.newRange(p, run.Address, max(a.rangeSize(page), run.Size), page)
 }

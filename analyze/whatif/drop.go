@@ -1,0 +1,132 @@
+package whatif
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gradtrace/gradtrace/analyze"
+	"github.com/gradtrace/gradtrace/internal/requests"
+	"github.com/gradtrace/gradtrace/internal/term"
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+type deviceKey struct {
+	process trace.ProcessID
+	device  trace.Device
+}
+
+// birth identifies one block in a trace.
+type birth struct {
+	deviceKey
+	address uint64
+	time    time.Duration
+}
+
+// origin is the line and operator that made a block.
+type origin struct {
+	deviceKey
+	stack    trace.StackID
+	operator string
+}
+
+// dropped is the blocks that some holders keep.
+type dropped struct {
+	names  []string
+	found  map[string]bool
+	births map[birth]bool
+	// origins holds, for each, the bytes that the holders keep less those that anything else does.
+	// Where theirs prevail, they also held the blocks from there that came and went between censuses.
+	origins map[origin]int64
+}
+
+// dropper returns a test for the alloc events of the blocks that the named holders keep.
+func dropper(ctx context.Context, t *analyze.Trace, selected []*requests.Sequence, names []string) (func(*trace.Event) bool, error) {
+	d := dropped{names: names, found: map[string]bool{}, births: map[birth]bool{}, origins: map[origin]int64{}}
+	var largest *analyze.Snapshot
+	for _, at := range []analyze.Moment{analyze.AtPeak(), analyze.AtEnd()} {
+		snapshots, err := t.Snapshots(ctx, at, analyze.Filter{})
+		if err != nil {
+			return nil, err
+		}
+		for _, s := range snapshots {
+			if slices.ContainsFunc(selected, func(q *requests.Sequence) bool { return q.Process == s.ID && q.Device == s.Device }) {
+				if d.add(s); largest == nil || s.Live > largest.Live {
+					largest = s
+				}
+			}
+		}
+	}
+	for _, name := range names {
+		if !d.found[name] {
+			return nil, fmt.Errorf("nothing is held by %q at the peak or the end; %s", name, alternatives(largest))
+		}
+	}
+	end, err := t.End(ctx)
+	return func(e *trace.Event) bool {
+		key := deviceKey{e.Process, e.Device}
+		return d.births[birth{key, e.ID, e.Time}] || e.Stack != 0 && d.origins[origin{key, e.Stack, end.String(e.Name)}] > 0
+	}, err
+}
+
+func (d *dropped) add(s *analyze.Snapshot) {
+	key := deviceKey{s.ID, s.Device}
+	for i := range s.Blocks {
+		b := &s.Blocks[i]
+		from := origin{key, b.Stack, b.Operator}
+		if d.frees(b) {
+			d.births[birth{key, b.Address, b.Time}] = true
+			d.origins[from] += b.Bytes
+		} else {
+			d.origins[from] -= b.Bytes
+		}
+	}
+}
+
+// frees reports whether a block would go with the names: its line is one, or all that hold it are.
+func (d *dropped) frees(b *analyze.Block) bool {
+	if site := b.Site.String(); site != "" && slices.Contains(d.names, site) {
+		d.found[site] = true
+		return true
+	}
+	holders := []string{b.Holder}
+	if b.Joint && !slices.Contains(d.names, b.Holder) {
+		holders = strings.Split(b.Holder, " and ")
+	}
+	all := true
+	for _, holder := range holders {
+		covered := false
+		for _, name := range d.names {
+			if covers(name, holder) {
+				d.found[name], covered = true, true
+			}
+		}
+		all = all && covered
+	}
+	return all
+}
+
+// covers reports whether holder is the path name, or leads on from it: "trainer" covers "trainer.history[*]".
+func covers(name, holder string) bool {
+	rest, found := strings.CutPrefix(holder, name)
+	return found && name != "" && (rest == "" || rest[0] == '.' || rest[0] == '[' || rest[0] == ' ')
+}
+
+func alternatives(s *analyze.Snapshot) string {
+	const shown = 5
+	if s == nil {
+		return "nothing is live then"
+	}
+	by, lead := analyze.ByHolder, "the largest holders are "
+	if s.Census == nil {
+		by, lead = analyze.BySite, "this trace has no census, so name a line instead: "
+	}
+	owners := s.Owners(by)
+	names := make([]string, min(len(owners), shown))
+	for i := range names {
+		names[i] = fmt.Sprintf("%s (%s)", owners[i].Name, term.Bytes(owners[i].Bytes))
+	}
+	return lead + strings.Join(names, ", ")
+}

@@ -1,0 +1,224 @@
+// Package whatif replays a trace's requests through PyTorch's allocator rules, to say whether the
+// run would fit with another capacity, other settings, or without one of its holders. It also
+// dissects an out-of-memory error, and makes the findings about a device's cache.
+package whatif
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gradtrace/gradtrace/analyze"
+	"github.com/gradtrace/gradtrace/engine/alloc"
+	"github.com/gradtrace/gradtrace/internal/live"
+	"github.com/gradtrace/gradtrace/internal/requests"
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+// Question says what to change. The zero value changes nothing.
+type Question struct {
+	// Capacity is the size of a card that the process has to itself. 0 keeps the recorded card.
+	Capacity int64
+	// Settings replace the recorded allocator settings, as the environment variable would.
+	Settings *alloc.Config
+	// Drop names holders, as attribute does, or lines such as "train.py:58", that keep nothing.
+	Drop []string
+	// Filter selects devices. Without one, host memory is replayed only if no card was used.
+	Filter analyze.Filter
+}
+
+// Answer is the replay of each device.
+type Answer struct {
+	Devices  []Replay `json:"devices"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Replay is what became of one process's requests on one device.
+type Replay struct {
+	analyze.Process
+	Device   trace.Device `json:"device"`
+	Settings string       `json:"alloc_conf"`
+	Capacity int64        `json:"capacity_bytes"` // 0 if the trace does not tell, and none was given
+	Taken    int64        `json:"outside_bytes"`  // of Capacity, by anything but the allocator
+
+	// Fits is set if every request was served, those that failed in the recorded run included.
+	Fits    bool     `json:"fits"`
+	Failure *Failure `json:"failure,omitempty"` // the first
+	Usage            // up to the first failure that the recorded run did not have
+
+	// Smallest is a capacity that fits, with nothing to spare; 0 if none does.
+	Smallest int64 `json:"smallest_capacity_bytes"`
+	// Dropped is the bytes that Question.Drop freed early.
+	Dropped int64 `json:"dropped_bytes,omitempty"`
+	// Recorded is what the real allocator did, if there was one.
+	Recorded *Usage `json:"recorded,omitempty"`
+
+	// EndsAtOOM is set if the trace stops at a failed request, so that it says nothing of the rest of the run.
+	EndsAtOOM bool `json:"ends_at_oom"`
+	// Estimate is set if the replay rests on a guess. Notes say which.
+	Estimate bool     `json:"estimate"`
+	Notes    []string `json:"notes,omitempty"`
+}
+
+// Usage is the most that an allocator held, and how often it went to the driver.
+type Usage struct {
+	PeakLive     int64 `json:"peak_live_bytes"`
+	PeakReserved int64 `json:"peak_reserved_bytes"`
+	Segments     int64 `json:"segments_allocated"` // segments allocated, and runs of pages mapped
+}
+
+// Failure is a request that a replay could not serve.
+type Failure struct {
+	Request
+	Live   int64 `json:"live_bytes"`
+	Cached int64 `json:"cached_bytes"`
+	Free   int64 `json:"free_bytes"`
+	// Recorded is set if it failed in the recorded run too.
+	Recorded bool `json:"recorded"`
+}
+
+// Request is one call on an allocator. It is zero for what was in use before the trace began.
+type Request struct {
+	Requested int64         `json:"requested_bytes"`
+	Site      analyze.Site  `json:"site"`
+	Operator  string        `json:"operator,omitempty"`
+	Backward  string        `json:"backward,omitempty"` // the node whose backward was running
+	Time      time.Duration `json:"time_ns"`
+	Step      uint32        `json:"step"` // steps completed
+}
+
+func requestOf(e *trace.Event, s *live.State) Request {
+	p := s.Process(e.Process)
+	r := Request{Requested: e.Requested, Site: analyze.SiteOf(s.Site(e.Stack)), Operator: s.String(e.Name), Time: e.Time, Step: p.Steps}
+	if r.Requested <= 0 {
+		r.Requested = e.Bytes
+	}
+	if node := p.Node(e.Ref); node != nil {
+		r.Backward = s.String(node.Name)
+	}
+	return r
+}
+
+// Ask replays a trace under a question's changes.
+func Ask(ctx context.Context, t *analyze.Trace, question Question) (*Answer, error) {
+	recorded, end, err := read(ctx, t, nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	selected, err := selectDevices(recorded, end, question.Filter)
+	if err != nil {
+		return nil, err
+	}
+	changed := recorded
+	if len(question.Drop) > 0 {
+		drop, err := dropper(ctx, t, selected, question.Drop)
+		if err != nil {
+			return nil, err
+		}
+		if changed, _, err = read(ctx, t, drop, nil); err != nil {
+			return nil, err
+		}
+	}
+	answer := &Answer{Devices: make([]Replay, len(selected))}
+	failures := map[*requests.Sequence]pendingFailure{}
+	for i, q := range selected {
+		d, err := newDevice(ctx, q, end)
+		if err != nil {
+			return nil, err
+		}
+		failed, err := d.answer(ctx, &answer.Devices[i], changed.Find(q.Process, q.Device), question, progressOf(t))
+		if err != nil {
+			return nil, fmt.Errorf("%s: %v: %w", t.Path, q.Device, err)
+		}
+		if failed >= 0 {
+			failures[q] = pendingFailure{answer.Devices[i].Failure, failed}
+		}
+	}
+	err = locate(ctx, t, recorded, failures)
+	answer.Warnings = t.Warnings()
+	return answer, err
+}
+
+// read logs a trace's requests. If after is set, it is called once the log has seen each event.
+func read(ctx context.Context, t *analyze.Trace, drop func(*trace.Event) bool, after func(*requests.Log, *trace.Event, *live.State) error) (*requests.Log, *live.State, error) {
+	log := &requests.Log{Host: true, Drop: drop}
+	end, err := t.Replay(ctx, func(e *trace.Event, s *live.State) error {
+		if log.Observe(e, s); after != nil {
+			return after(log, e, s)
+		}
+		return nil
+	})
+	return log, end, err
+}
+
+func selectDevices(log *requests.Log, end *live.State, filter analyze.Filter) ([]*requests.Sequence, error) {
+	if err := filter.Check(end); err != nil {
+		return nil, err
+	}
+	var cards, hosts []*requests.Sequence
+	for p := range end.Processes() {
+		for m := range p.Memories() {
+			switch q := log.Find(p.ID, m.Device); {
+			case q == nil || q.Requests == 0 || !filter.Selects(p.Info.PID, m.Device):
+			case m.Device != trace.CPU:
+				cards = append(cards, q)
+			case filter.PID != 0 || !isWorker(log, end, p):
+				hosts = append(hosts, q)
+			}
+		}
+	}
+	if len(cards) > 0 {
+		return cards, nil
+	}
+	if len(hosts) == 0 {
+		return nil, errors.New("the trace has no allocations to replay")
+	}
+	return hosts, nil
+}
+
+// isWorker reports whether a process only feeds its parent, and so would never use a card.
+func isWorker(log *requests.Log, end *live.State, p *live.Process) bool {
+	parent := end.Process(p.Info.Parent)
+	return p.Steps == 0 && parent != nil && parent.Steps > 0 && log.Find(parent.ID, trace.CPU) != nil
+}
+
+// progressOf returns a function to call after each replay of a search, which takes about this many.
+func progressOf(t *analyze.Trace) func(finished bool) {
+	const replays = 16
+	done := int64(0)
+	return func(finished bool) {
+		if done = min(done+1, replays-1); finished {
+			done = replays
+		}
+		if t.Progress != nil {
+			t.Progress(done, replays)
+		}
+	}
+}
+
+type pendingFailure struct {
+	*Failure
+	number int64
+}
+
+// locate finds the failed requests in the trace. The log leaves out lines and times, to stay small.
+func locate(ctx context.Context, t *analyze.Trace, recorded *requests.Log, pending map[*requests.Sequence]pendingFailure) error {
+	if len(pending) == 0 {
+		return nil
+	}
+	_, _, err := read(ctx, t, nil, func(log *requests.Log, e *trace.Event, s *live.State) error {
+		if e.Kind != trace.KindAlloc && e.Kind != trace.KindOOM {
+			return nil
+		}
+		key := recorded.Find(e.Process, e.Device)
+		if failure, wanted := pending[key]; wanted && log.Find(e.Process, e.Device).Requests > failure.number {
+			failure.Request = requestOf(e, s)
+			if delete(pending, key); len(pending) == 0 {
+				return analyze.ErrStop
+			}
+		}
+		return nil
+	})
+	return err
+}
