@@ -18,6 +18,8 @@ const MinSize = 64 << 10
 type Options struct {
 	// MaxSize bounds the file, in bytes, by thinning its old events. 0 is no bound.
 	MaxSize int64
+	// Inputs are files that the trace must not replace.
+	Inputs []string
 }
 
 // File is a trace being recorded. It is a trace.Sink, and is not safe for concurrent use.
@@ -38,7 +40,7 @@ func Create(path string, options Options) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	out, err := createOutput(path)
+	out, err := createOutput(path, options.Inputs...)
 	if err != nil {
 		return nil, err
 	}

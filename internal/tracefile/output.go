@@ -16,8 +16,8 @@ type output struct {
 	batches int64
 }
 
-func createOutput(path string) (*output, error) {
-	file, err := atomicfile.Create(path)
+func createOutput(path string, inputs ...string) (*output, error) {
+	file, err := atomicfile.Create(path, inputs...)
 	if err != nil {
 		return nil, err
 	}
