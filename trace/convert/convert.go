@@ -53,7 +53,7 @@ func convert(r io.Reader, sink trace.Sink, limit int) error {
 	if err := file.convert(out); err != nil {
 		return err
 	}
-	return out.budget.Err()
+	return out.err()
 }
 
 // decoded is a file that has been read to its end.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/gradtrace/gradtrace/trace"
 	"github.com/gradtrace/gradtrace/trace/convert/internal/plain"
 )
@@ -13,6 +15,7 @@ const (
 
 	maxSize    = 1 << 46 // bytes in a block or a segment: 64 TiB
 	maxDevices = 128     // PyTorch's own limit
+	maxLive    = 1 << 21 // blocks at a time; large jobs have tens of thousands
 	maxFrames  = 1 << 16 // in one stack
 
 	definitionCost = 128 // what a frame or a stack takes here and in a reader, besides its text
@@ -25,6 +28,7 @@ type output struct {
 	budget *plain.Budget
 	now    time.Duration
 	steps  uint64
+	live   int // blocks; it stays above maxLive once there
 
 	nodes   map[backwardNode]uint64
 	modules map[string]uint64
@@ -55,8 +59,24 @@ func (c charged) Write(e trace.Event) {
 }
 
 func (o *output) write(e trace.Event) {
+	switch {
+	case o.live > maxLive:
+		return
+	case e.Kind == trace.KindAlloc:
+		o.live++
+	case e.Kind == trace.KindFree:
+		o.live--
+	}
 	e.Process, e.Time = process, o.now
 	o.sink.Write(e)
+}
+
+// err reports a limit that the file went over.
+func (o *output) err() error {
+	if o.live > maxLive {
+		return fmt.Errorf("more blocks are live at once than the limit of %s", humanize.Comma(maxLive))
+	}
+	return o.budget.Err()
 }
 
 // advance moves the clock, but never backwards.

@@ -31,11 +31,16 @@ func (p *profile) convert(out *output) error {
 	if err := out.budget.Err(); err != nil {
 		return fmt.Errorf("reading the profiler trace: %w", err)
 	}
+	counts := map[trace.Device]int{}
+	for _, r := range p.reports {
+		counts[r.device]++
+	}
 	devices := map[trace.Device]*profiledDevice{}
 	for i := range p.reports {
 		r := &p.reports[i]
 		if devices[r.device] == nil {
 			devices[r.device] = &profiledDevice{device: r.device, out: out}
+			devices[r.device].changes = make([]change, 0, counts[r.device])
 		}
 		devices[r.device].changes = append(devices[r.device].changes, change{report: r})
 	}

@@ -54,6 +54,11 @@ type locator struct {
 // locate gives every report its origin, in one sweep through time.
 func (p *profile) locate(out *output) error {
 	l := &locator{profile: p, out: out, meanings: map[uint32]meaning{}, forward: map[int64]setting{}}
+	defer func() { // the spans are most of the memory in use
+		for _, t := range p.threads {
+			*t = thread{}
+		}
+	}()
 	var busy []*thread
 	seen := map[*thread]bool{}
 	for _, r := range p.reports {

@@ -181,27 +181,11 @@ func (r *snapshotReader) readPinned() error {
 	h := r.history(trace.CPU)
 	h.pinned = true
 	for i, segment := range all {
-		if err := r.readPinnedSegment(h, segment); err != nil {
+		if err := r.readSegment(h, segment); err != nil {
 			return fmt.Errorf("host segment %d: %w", i, err)
 		}
 	}
 	return r.readEntries(h, entries)
-}
-
-func (r *snapshotReader) readPinnedSegment(h *history, value plain.Value) error {
-	if r.heap.Get(value, "blocks") != 0 {
-		return r.readSegment(h, value)
-	}
-	address, _ := r.heap.Int(r.heap.Get(value, "address"))
-	b, err := r.readBlock(value)
-	if err != nil {
-		return err
-	}
-	h.segments.add(alloc.Segment{Address: uint64(address), Size: b.size})
-	if allocated, _ := r.heap.Int(r.heap.Get(value, "allocated")); allocated != 0 {
-		h.blocks[uint64(address)] = b
-	}
-	return h.segments.check()
 }
 
 func (r *snapshotReader) indexed(index int64) (*history, error) {

@@ -15,7 +15,7 @@ import (
 // the node whose backward was running.
 
 var (
-	nativeFile   = regexp.MustCompile(`^(|\?\?|<invalid>|<unwind unsupported>)$|\.(c|cc|cpp|cxx|h|hpp|cu|cuh|S|inl|tcc|rs|o|so[.\d]*)$`)
+	nativeFile   = regexp.MustCompile(`^(|\?\?|<invalid>|<unwind unsupported>)$|\.(c|cc|cpp|cxx|h|hpp|cu|cuh|S|inl|tcc|rs|o|so[.\d]*)$|(^|/)python[.\d]*t?$`)
 	operatorCall = regexp.MustCompile(`^at::_ops::(\w+?)(_[A-Z]\w*|_dim\w*|_out|_int|_self|_dtype\w*|_memory_format|_input)?::call\b`)
 	nodeApply    = regexp.MustCompile(`^torch::autograd::(?:generated::)?(\w+)::apply\b|^torch::autograd::CppNode<(?:[\w() ]+::)*(\w+)>::apply\b`)
 	runtimeCode  = regexp.MustCompile(`\b(at|c10|torch|std)::|^_|^(start_thread|clone3?|execute_native_thread_routine|\?\?)$`)
@@ -199,7 +199,7 @@ func classifyNative(file string, line int, function string) *snapshotFrame {
 	case strings.HasPrefix(function, "torch::autograd::InputBuffer::add"):
 		frame.node, frame.doing = "InputBuffer", inBackward // the sum of two gradients of one tensor
 	case strings.HasPrefix(function, "torch::autograd::Engine::evaluate_function"):
-		frame.doing = inBackward
+		frame.node, frame.doing = "Engine", inBackward // between nodes, as when it undoes a broadcast
 	case strings.Contains(function, "Allocator::emptyCache"):
 		frame.doing = inEmptyCache
 	}

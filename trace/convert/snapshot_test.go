@@ -134,7 +134,7 @@ func TestSnapshotStories(t *testing.T) {
 		},
 		"pinned host memory": {
 			file: dict{
-				"segments": []dict{}, "host_segments": []dict{{"address": base, "size": 4096, "requested_size": 3000, "allocated": true}},
+				"segments": []dict{}, "host_segments": []dict{with(segment(base, 4096, liveBlock(4096, 3000)), "device", -1)},
 				"host_traces": []dict{happened("segment_alloc", base, 4096), happened("alloc", base, 2500), happened("free_requested", base, 2500),
 					happened("free_completed", base, 2500), happened("alloc", base, 3000)},
 			},
@@ -171,7 +171,7 @@ func TestSnapshotOrigins(t *testing.T) {
 	}{
 		{
 			frames: []string{"??:0:at::_ops::addmm::call(at::Tensor const&)", ":0:at::_ops::linear::call(at::Tensor const&)", torch + "nn/modules/linear.py:5:forward",
-				"ceval.c:77:_PyEval_EvalFrameDefault", torch + "nn/modules/module.py:1:_call_impl", torch + "nn/modules/module.py:2:_wrapped_call_impl", "/w/net.py:31:forward"},
+				"ceval.c:77:_PyEval_EvalFrameDefault", torch + "nn/modules/module.py:1:_call_impl", torch + "nn/modules/module.py:2:_wrapped_call_impl", "/env/bin/python3.12:4224:_start", "/w/net.py:31:forward"},
 			stack: "forward* > _wrapped_call_impl > _call_impl[linear.py called at net.py:31] > forward", operator: "aten::linear",
 		},
 		{

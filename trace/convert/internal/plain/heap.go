@@ -177,7 +177,7 @@ func (h *Heap) newFloat(f float64) Value { return h.add(object{kind: Float, at: 
 func (h *Heap) newString(text []byte) Value {
 	v, known := h.strings[string(text)]
 	if !known {
-		h.budget.Spend(len(text) + 2*entryCost)
+		h.budget.Spend(len(text) + 4*entryCost) // in the map and in texts, as both grow
 		v = h.add(object{kind: String, at: uint64(len(h.texts))})
 		h.texts = append(h.texts, string(text))
 		h.strings[h.texts[len(h.texts)-1]] = v
@@ -198,7 +198,7 @@ func (h *Heap) extend(o *object, items []Value) {
 	case len(items) == 0:
 	case o.items > 0 || len(items) > sharedItems:
 		if !o.owned {
-			h.budget.Spend(4*int(o.items) + entryCost)
+			h.budget.Spend(4*int(o.items) + 3*entryCost) // the table of blocks grows too
 			h.blocks = append(h.blocks, slices.Clone(h.items(o)))
 			o.at, o.owned = uint64(len(h.blocks)-1)<<32, true
 		}

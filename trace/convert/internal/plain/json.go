@@ -30,7 +30,10 @@ func (h *Heap) ReadJSON(r io.Reader) *JSON {
 }
 
 // Err returns the first error. After it, every method gives a zero answer.
-func (j *JSON) Err() error { return j.err }
+func (j *JSON) Err() error {
+	j.fail(j.heap.budget.Err())
+	return j.err
+}
 
 // Next returns the first byte of the next value.
 func (j *JSON) Next() byte {
@@ -114,6 +117,9 @@ func (j *JSON) Value() Value {
 	}
 	items := j.stack[from:]
 	j.stack = j.stack[:from]
+	if j.Err() != nil {
+		return 0
+	}
 	if kind == Dict && len(items) == frameItems {
 		return j.frame(items)
 	}
@@ -135,7 +141,13 @@ func (j *JSON) frame(items []Value) Value {
 	return v
 }
 
-func (j *JSON) push(v Value) { j.stack = Append(j.heap.budget, j.stack, v) }
+func (j *JSON) push(v Value) {
+	if len(j.stack) >= MaxItems {
+		j.fail(errTooMany)
+		return
+	}
+	j.stack = Append(j.heap.budget, j.stack, v)
+}
 
 // enter opens a container, and reports whether anything is in it.
 func (j *JSON) enter(opener, closer byte) bool {

@@ -12,6 +12,7 @@ import (
 const (
 	MaxDepth  = 200      // real files nest 8 deep
 	MaxString = 16 << 20 // bytes
+	MaxItems  = 1 << 24  // in one list
 	MaxKeys   = 4096     // in one dict that is kept; real ones have under 20
 )
 
@@ -19,6 +20,7 @@ var (
 	errCut     = errors.New("the file ends too soon: it was cut, or is still being written")
 	errTooDeep = fmt.Errorf("values nest deeper than the limit of %d", MaxDepth)
 	errTooWide = fmt.Errorf("a dict has more keys than the limit of %d", MaxKeys)
+	errTooMany = fmt.Errorf("a list has more items than the limit of %s", humanize.Comma(MaxItems))
 	errTooLong = fmt.Errorf("a string is longer than the limit of %s", humanize.IBytes(MaxString))
 )
 
@@ -45,11 +47,15 @@ func (b *Budget) overdrawn() error {
 		humanize.IBytes(uint64(b.Limit)))
 }
 
-// Append appends to s, and charges b for growth. The charge is double, since the old array and
-// the new one are live together, and the old ones stay mapped for a time.
+// Append appends to s, and charges b for each new array in full, since the old ones keep their
+// addresses. If that overdraws b, the array is not made and the items are dropped.
 func Append[T any](b *Budget, s []T, items ...T) []T {
-	before := cap(s)
-	s = append(s, items...)
-	b.Spend(2 * (cap(s) - before) * int(unsafe.Sizeof(items[0])))
-	return s
+	if needed := len(s) + len(items); needed > cap(s) {
+		size := max(needed, 2*cap(s))
+		if b.Spend(size * int(unsafe.Sizeof(items[0]))); b.spent > b.Limit {
+			return s
+		}
+		s = append(make([]T, 0, size), s...)
+	}
+	return append(s, items...)
 }

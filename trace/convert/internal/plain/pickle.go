@@ -202,7 +202,13 @@ func (u *unpickler) refuse(module, name string) {
 	u.fail(fmt.Errorf("the pickle would call %.80q, but a snapshot holds only plain data; nothing was run", module+"."+name))
 }
 
-func (u *unpickler) push(v Value) { u.stack = Append(u.heap.budget, u.stack, v) }
+func (u *unpickler) push(v Value) {
+	if len(u.stack) >= MaxItems {
+		u.fail(errTooMany)
+		return
+	}
+	u.stack = Append(u.heap.budget, u.stack, v)
+}
 
 // pop removes n values, which stay valid until the next push.
 func (u *unpickler) pop(n int) []Value {
@@ -246,6 +252,8 @@ func (u *unpickler) extend(v Value, kind Kind, items []Value) {
 		u.fail(errStack)
 	case kind == Dict && int(u.heap.object(v).items)+len(items) > 2*MaxKeys:
 		u.fail(errTooWide)
+	case int(u.heap.object(v).items)+len(items) > MaxItems:
+		u.fail(errTooMany)
 	default:
 		u.heap.extend(u.heap.object(v), items)
 	}
