@@ -110,7 +110,7 @@ func (d *device) answer(ctx context.Context, r *Replay, q *requests.Sequence, qu
 		Process: analyze.ProcessOf(d.process), Device: d.Device, Settings: config.String(), Capacity: scenario.Capacity, Taken: scenario.Taken,
 		Fits: fits(outcome), Usage: usageOf(outcome), Dropped: q.DroppedBytes, EndsAtOOM: d.OOMs.Count > 0 && !d.OOMs.Survived,
 	}
-	if d.memory.Cached {
+	if d.HasLayout() {
 		recorded := d.recorded()
 		r.Recorded = &recorded
 	}
@@ -152,7 +152,8 @@ func (d *device) guesses(question Question, scenario requests.Scenario) []string
 	add(d.Device == trace.CPU && !d.HasLayout(), "These are CPU requests, played as if on a card. CUDA kernels need other scratch memory, and not every tensor would move there.")
 	add(d.Rounded, "The trace gives the sizes of blocks, not of the requests behind them.")
 	add(d.Incomplete, "Some of the run's events are missing from the trace.")
-	add(d.MidRun && (changed || !d.HasLayout()), "The trace begins mid-run: what was allocated before it is not laid out again under the change.")
+	add(d.MidRun && changed && d.HasLayout(), "The trace begins mid-run: what was allocated before it keeps its holes, which the change might have altered.")
+	add(d.MidRun && !d.HasLayout(), "The trace begins mid-run, and does not show how earlier memory was laid out.")
 	add(len(question.Drop) > 0, "Each dropped block is freed one iteration after it was made; the trace cannot tell when it would really die.")
 	add(len(d.ignored) > 0 && question.Settings == nil, "The run had allocator settings that are not modelled: "+strings.Join(d.ignored, ", ")+".")
 	add(d.HasLayout() && !d.reproduced && !d.Incomplete, "A replay with nothing changed differs from what the real allocator did.")
@@ -165,7 +166,8 @@ func (d *device) remarks(r *Replay, question Question, scenario requests.Scenari
 	if r.EndsAtOOM {
 		notes = append(notes, "The trace ends at an out-of-memory error, so it says nothing of what the program would have asked for next.")
 	}
-	if d.MidRun && d.Segments == 0 && d.memory.Frees == 0 && d.OOMs.Count == 0 {
+	const fewRequests = 10
+	if d.MidRun && d.Requests-d.Preexisting() < fewRequests && d.OOMs.Count == 0 {
 		notes = append(notes, "The trace has next to no history, so this says little of the run's peak.")
 	}
 	if config := scenario.Config; config.GCThreshold > 0 && (config.MemoryFraction == 0 || config.MemoryFraction == 1) {

@@ -51,7 +51,7 @@ type Replay struct {
 	Smallest int64 `json:"smallest_capacity_bytes"`
 	// Dropped is the bytes that Question.Drop freed early.
 	Dropped int64 `json:"dropped_bytes,omitempty"`
-	// Recorded is what the real allocator did, if there was one.
+	// Recorded is what the real allocator did, if the trace shows its segments.
 	Recorded *Usage `json:"recorded,omitempty"`
 
 	// EndsAtOOM is set if the trace stops at a failed request, so that it says nothing of the rest of the run.

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gradtrace/gradtrace/analyze"
+	"github.com/gradtrace/gradtrace/analyze/whatif"
 	"github.com/gradtrace/gradtrace/internal/render"
 )
 
@@ -27,11 +28,22 @@ func attributeCommand() *cobra.Command {
 				return err
 			}
 			return withTrace(cmd, args[0], func(t *analyze.Trace) error {
-				result, err := t.Attribute(cmd.Context(), moment, grouping, filter)
-				if err != nil {
+				var result struct {
+					*analyze.Attribution
+					OOMs []*whatif.Anatomy `json:"ooms,omitempty"`
+				}
+				var err error
+				if moment == analyze.AtOOM() { // first, since its pass also serves the attribution
+					if result.OOMs, err = whatif.Dissect(cmd.Context(), t, filter); err != nil {
+						return err
+					}
+				}
+				if result.Attribution, err = t.Attribute(cmd.Context(), moment, grouping, filter); err != nil {
 					return err
 				}
-				return printResult(cmd, result, func(w io.Writer) error { return render.Attribution(w, result, top) })
+				return printResult(cmd, result, func(w io.Writer) error {
+					return errors.Join(render.Attribution(w, result.Attribution, top), render.Anatomies(w, result.OOMs))
+				})
 			})
 		},
 	}

@@ -129,6 +129,9 @@ func (l *Log) sequence(e *trace.Event, s *live.State) *Sequence {
 // HasLayout reports whether the trace shows the real segments. A profiler trace gives only their sum.
 func (q *Sequence) HasLayout() bool { return q.lowest != 0 }
 
+// Preexisting returns how many of the requests were made before the trace began.
+func (q *Sequence) Preexisting() int64 { return int64(len(q.start.blocks)) }
+
 // Length is the work of one replay, in actions.
 func (q *Sequence) Length() int64 { return q.tape.entries }
 

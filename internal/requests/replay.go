@@ -22,7 +22,7 @@ type Scenario struct {
 // Outcome is what became of a replay. It ends at the first failure that the recorded run did not have.
 type Outcome struct {
 	PeakLive, PeakReserved int64
-	Segments, Retries      int64
+	Segments               int64
 
 	Failure  *Failure // the first, or nil
 	Stopped  bool     // a request failed that the recorded run was granted
@@ -92,8 +92,7 @@ func (q *Sequence) Replay(ctx context.Context, scenario Scenario) (Outcome, erro
 	if err != nil {
 		return Outcome{}, err
 	}
-	stats := p.Stats()
-	p.PeakLive, p.Segments, p.Retries = stats.PeakLiveBytes, stats.SegmentsAllocated, stats.Retries
+	p.Segments = p.Stats().SegmentsAllocated
 	return p.Outcome, nil
 }
 
@@ -136,6 +135,7 @@ func (p *player) begin() error {
 	for _, ending := range start.endings {
 		p.end(ending.do, ending.number)
 	}
+	p.PeakLive = p.Stats().LiveBytes // the blocks that were already waiting for a stream do not count
 	return nil
 }
 
@@ -163,6 +163,7 @@ func (p *player) play(do action, operand uint64) error {
 
 func (p *player) alloc(size int64, failedBefore bool) error {
 	block, err := p.AllocIn(p.scope, size)
+	p.PeakLive = max(p.PeakLive, p.Stats().LiveBytes)
 	if failedBefore {
 		p.failed++
 	}

@@ -1,0 +1,108 @@
+package whatif
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/gradtrace/gradtrace/engine/alloc"
+	"github.com/gradtrace/gradtrace/internal/requests"
+	"github.com/gradtrace/gradtrace/internal/term"
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+// quickReplay is the length, in actions, up to which dozens of replays take no time that anyone notices.
+const quickReplay = 100_000
+
+// remedy is a setting that a replay showed to help.
+type remedy struct {
+	config alloc.Config
+	saved  int64
+}
+
+// candidates returns the settings worth a try, the likeliest first. Each keeps the run's other settings.
+func (d *device) candidates() []alloc.Config {
+	var all []alloc.Config
+	vary := func(change func(*alloc.Config)) {
+		config := d.config
+		if change(&config); config != d.config && !slices.Contains(all, config) {
+			all = append(all, config)
+		}
+	}
+	vary(func(c *alloc.Config) { c.Expandable = true })
+	vary(func(c *alloc.Config) { c.MaxSplitSize, c.RoundupDivisions = 0, [16]int{} })
+	if !d.config.Expandable {
+		for _, megabytes := range []int64{128, 512, 32} {
+			vary(func(c *alloc.Config) { c.MaxSplitSize = max(megabytes<<20, c.LargeSegmentSize) })
+		}
+	}
+	vary(func(c *alloc.Config) {
+		for i := range c.RoundupDivisions {
+			c.RoundupDivisions[i] = 4
+		}
+	})
+	if d.config.MemoryFraction > 0 && d.config.MemoryFraction < 1 {
+		vary(func(c *alloc.Config) { c.GCThreshold = 0.6 })
+	}
+	if d.Length() > quickReplay { // explain must stay about as quick as reading the trace
+		all = all[:min(len(all), 1)]
+	}
+	return all
+}
+
+// firstRemedy returns the first candidate whose replay saves something, or nil.
+func (d *device) firstRemedy(ctx context.Context, squeeze bool, saved func(requests.Outcome) int64) (*remedy, error) {
+	for _, config := range d.candidates() {
+		scenario := d.scenario(config, 0)
+		scenario.Squeeze = squeeze
+		outcome, err := d.Replay(ctx, scenario)
+		if err != nil {
+			return nil, err
+		}
+		if bytes := saved(outcome); !outcome.Stopped && bytes > 0 {
+			return &remedy{config, bytes}, nil
+		}
+	}
+	return nil, nil
+}
+
+// cure returns a setting under which the request that failed last is served.
+func (d *device) cure(ctx context.Context, a *Anatomy) (*remedy, error) {
+	if !d.HasLayout() || a.Live+d.config.Round(a.Requested) > a.Live+a.Cached+a.Free {
+		return nil, nil
+	}
+	return d.firstRemedy(ctx, true, func(o requests.Outcome) int64 {
+		if o.Squeezed == 0 {
+			return 0
+		}
+		return a.Live + a.Cached + a.Needed - o.Squeezed
+	})
+}
+
+// setting tells how to apply a remedy.
+func (d *device) setting(r *remedy) string {
+	switch {
+	case d.Source == trace.SourceEngine:
+		return fmt.Sprintf("run with the allocator settings %q", r.config)
+	case r.config.String() == "":
+		return "unset PYTORCH_CUDA_ALLOC_CONF"
+	default:
+		return fmt.Sprintf("set PYTORCH_CUDA_ALLOC_CONF=%s", r.config)
+	}
+}
+
+// replayed names the evidence for a remedy.
+func (d *device) replayed() string {
+	if d.MidRun || d.Incomplete || len(d.ignored) > 0 {
+		return "in a replay (an estimate: the trace does not hold all of the run)"
+	}
+	return "in a replay"
+}
+
+func (d *device) cureAdvice(r *remedy) string {
+	advice := fmt.Sprintf("%s: %s it serves this request, with %s less reserved", d.setting(r), d.replayed(), term.Bytes(r.saved))
+	if !d.OOMs.Survived {
+		advice += "; the trace says nothing of later ones"
+	}
+	return advice
+}

@@ -1,0 +1,82 @@
+package whatif
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gradtrace/gradtrace/analyze"
+	"github.com/gradtrace/gradtrace/internal/term"
+)
+
+// Parts splits the capacity. Parts of no bytes are left out.
+func (a *Anatomy) Parts() []analyze.Part {
+	return slices.DeleteFunc([]analyze.Part{
+		{Name: "live", Bytes: a.Live},
+		{Name: "cached", Bytes: a.Cached},
+		{Name: "outside the allocator", Bytes: a.Outside},
+		{Name: "other processes", Bytes: a.Others},
+		{Name: "unknown (context, other processes)", Bytes: a.Unknown},
+		{Name: "free", Bytes: a.Free},
+	}, func(part analyze.Part) bool { return part.Bytes == 0 })
+}
+
+// Details returns the anatomy as labelled lines.
+func (a *Anatomy) Details() []analyze.Detail {
+	const ownersShown, pinsShown = 4, 3
+	size := term.Bytes
+	var details []analyze.Detail
+	add := func(label string, words ...string) {
+		if len(details) > 0 && label == details[len(details)-1].Label {
+			details[len(details)-1].Text += "; " + joinWords(words)
+			return
+		}
+		details = append(details, analyze.Detail{Label: label, Text: joinWords(words)})
+	}
+	add("request", size(a.Requested), prefixed("for ", a.Operator), prefixed("in ", a.Backward), prefixed("at ", a.Site.String()), prefixed("  ", a.Site.Source))
+	if a.Count > 1 {
+		add("failures", fmt.Sprintf("this was the last of %d", a.Count))
+	}
+	var terms []string
+	for _, part := range a.Parts() {
+		terms = append(terms, size(part.Bytes)+" "+part.Name)
+	}
+	bound := map[Bound]string{BoundFraction: "(the process's memory fraction)", BoundAllocator: "(the allocator's part; the card's size is unknown)"}[a.Bound]
+	add("capacity", size(a.Capacity), bound, prefixed("= ", strings.Join(terms, " + ")))
+	for _, owner := range a.Owners[:min(len(a.Owners), ownersShown)] {
+		if owner.Bytes*100 >= a.Live {
+			add("live", size(owner.Bytes), ownerName(owner.Kind, owner.Name), "("+term.Count(owner.Blocks, "block")+")")
+		}
+	}
+	if len(a.Segments) > 0 {
+		add("largest free", size(a.LargestFree))
+		if a.LargestUsable != a.LargestFree {
+			add("largest free", size(a.LargestUsable), "in the request's own stream and pool")
+		}
+	}
+	for _, pin := range a.Pins[:min(len(a.Pins), pinsShown)] {
+		if pin.Stranded*100 >= a.Capacity {
+			add("pinned by", ownerName(pin.Kind, pin.Owner)+":", size(pin.Bytes), "keep", size(pin.Stranded), "in", term.Count(pin.Segments, "segment"))
+		}
+	}
+	add("verdict", a.Verdict.Phrase()+".", a.Reason)
+	return details
+}
+
+func ownerName(kind analyze.OwnerKind, name string) string {
+	if kind != "" && kind.IsRole() {
+		return string(kind) + " " + name
+	}
+	return name
+}
+
+func prefixed(prefix, text string) string {
+	if text == "" {
+		return ""
+	}
+	return prefix + text
+}
+
+func joinWords(words []string) string {
+	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
+}
