@@ -24,7 +24,7 @@ def make_stacks(rng, depth):
     python = [{"filename": f"/work/model{i % 20}.py", "line": i + 1, "name": "forward"} for i in range(600)]
     callers = [rng.sample(python, depth // 3) for _ in range(100)]
     return [
-        rng.sample(native, depth - depth // 3 - 1) + [rng.choice(python)] + rng.choice(callers) for _ in range(SITES)
+        [*rng.sample(native, depth - depth // 3 - 1), rng.choice(python), *rng.choice(callers)] for _ in range(SITES)
     ]
 
 

@@ -53,15 +53,16 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		return saved
 	}
 	for name, file := range map[string]string{
-		"pickle":            smallPickle,
-		"gzipped pickle":    gzipped(t, smallPickle),
-		"page":              page(smallPickle),
-		"page from Windows": utf16(strings.ReplaceAll(page(smallPickle), "\n", "\r\n")),
-		"profile":           smallProfile,
-		"gzipped twice":     gzipped(t, gzipped(t, smallProfile)),
-		"with a mark":       "\xef\xbb\xbf" + strings.ReplaceAll(smallProfile, "\n", "\r\n"),
-		"UTF-16, gzipped":   gzipped(t, utf16(smallProfile)),
-		"only its events":   smallProfile[strings.Index(smallProfile, "[") : len(smallProfile)-1],
+		"pickle":               smallPickle,
+		"gzipped pickle":       gzipped(t, smallPickle),
+		"page":                 page(smallPickle),
+		"page from Windows":    utf16(strings.ReplaceAll(page(smallPickle), "\n", "\r\n")),
+		"profile":              smallProfile,
+		"gzipped twice":        gzipped(t, gzipped(t, smallProfile)),
+		"with a mark":          "\xef\xbb\xbf" + strings.ReplaceAll(smallProfile, "\n", "\r\n"),
+		"UTF-16, gzipped":      gzipped(t, utf16(smallProfile)),
+		"through a data frame": strings.ReplaceAll(smallProfile, "512", "512.0"),
+		"only its events":      smallProfile[strings.Index(smallProfile, "[") : len(smallProfile)-1],
 	} {
 		t.Run(name, func(t *testing.T) {
 			a := imported(t, []byte(file))

@@ -43,37 +43,50 @@ func startReplay(h *history, config alloc.Config, out *output) (*replay, error) 
 	if err := out.budget.Err(); err != nil {
 		return nil, err
 	}
+	r.adoptAll(blocks)
+	return r, nil
+}
+
+// adoptAll sizes and writes the blocks that are there at the start.
+func (r *replay) adoptAll(blocks map[uint64]block) {
 	addresses := slices.Sorted(maps.Keys(blocks))
 	for _, address := range addresses {
 		if b := blocks[address]; b.size > 0 {
 			r.mirror.Place(address, b.size, b.requested)
 		}
 	}
-	var unexplained int64
+	var live, unexplained int64
 	for _, address := range slices.Backward(addresses) {
 		b := blocks[address]
 		if b.size == 0 {
 			b.size = r.blockSize(address, b.requested)
 			blocks[address] = b
 		}
-		if b.from == noOrigin && !b.pending {
+		if !b.pending {
+			live += b.size
+		}
+		if !b.pending && b.from == noOrigin {
 			unexplained += b.size
 		}
 	}
-	// Pending blocks come and go before the others, so that they add nothing to the peak.
-	for _, pending := range []bool{true, false} {
-		for _, address := range addresses {
-			if blocks[address].pending == pending {
-				r.adopt(address, blocks[address])
-			}
+
+	// A pending block can only be written as an alloc and a free. They come first, so that they add
+	// nothing to the peak, and a passing one that would be the peak by itself is left out.
+	for _, address := range addresses {
+		if b := blocks[address]; b.pending && (b.size <= live || r.blocks[address] == b) {
+			r.adopt(address, b)
 		}
 	}
-	if unexplained > 0 && len(h.entries) > 1 {
-		out.notice("The history begins mid-run: %s on %s was already live, and has no stack. To record it, call "+
-			"torch.cuda.memory._record_memory_history() before the model is built, with enough max_entries.",
-			humanize.IBytes(uint64(unexplained)), h.device)
+	for _, address := range addresses {
+		if b := blocks[address]; !b.pending {
+			r.adopt(address, b)
+		}
 	}
-	return r, nil
+	if unexplained > 0 && len(r.entries) > 1 {
+		r.out.notice("The history begins mid-run: %s on %s was already live, and has no stack. To record it, call "+
+			"torch.cuda.memory._record_memory_history() before the model is built, with enough max_entries.",
+			humanize.IBytes(uint64(unexplained)), r.device)
+	}
 }
 
 func (r *replay) done() bool       { return r.next == len(r.entries) }
@@ -199,7 +212,6 @@ func (r *replay) free(address uint64) {
 	b, held := r.held[address]
 	switch {
 	case !held:
-		return
 	case b.pending:
 		r.write(trace.Event{Kind: trace.KindReclaim, ID: address})
 	default:

@@ -61,11 +61,26 @@ func (h *history) segmentOf(index int) alloc.Segment {
 	return s
 }
 
+// skipsRequests reports whether free_requested entries were left out, so that a block is live
+// until its free_completed. Otherwise one that the history only completes was freed before it.
+func (h *history) skipsRequests() bool {
+	if h.has(actFreeRequested) {
+		return false
+	}
+	allocated := map[uint64]bool{}
+	return slices.ContainsFunc(h.entries, func(e entry) bool {
+		if e.action == actAlloc {
+			allocated[e.address] = true
+		}
+		return e.action == actFreeCompleted && allocated[e.address]
+	})
+}
+
 // rewindBlocks returns the blocks at the start of the history, and those entries, by index, that
 // allocate a block of the final state.
 func (h *history) rewindBlocks() (first map[uint64]block, lasting map[int]block) {
 	first, lasting = maps.Clone(h.blocks), map[int]block{}
-	requestsKept := h.has(actFreeRequested)
+	requestsKept := !h.skipsRequests()
 	for i, e := range slices.Backward(h.entries) {
 		switch e.action {
 		case actAlloc:
@@ -74,8 +89,7 @@ func (h *history) rewindBlocks() (first map[uint64]block, lasting map[int]block)
 			}
 			delete(first, e.address)
 		case actFreeCompleted:
-			// Where a ring begins with this entry, its request came just before.
-			first[e.address] = block{requested: e.size, stream: e.stream, from: noOrigin, pending: requestsKept && i > 0}
+			first[e.address] = block{requested: e.size, stream: e.stream, from: noOrigin, pending: requestsKept}
 		case actFreeRequested:
 			b, known := first[e.address]
 			if !known || b.requested != e.size {

@@ -94,6 +94,11 @@ func TestSnapshotStories(t *testing.T) {
 				happened("free_completed", base, 2*mib), happened("free_requested", base+2*mib, 2*mib)),
 			want: []string{"segment_alloc 20971520 flags=1", "alloc 2097152", "free 2097152 flags=1", "alloc 2097152", "reclaim", "free 2097152 flags=1"},
 		},
+		"a free that was waiting when the history began": {
+			file: snapshotOf([]dict{segment(base, 20*mib, freeBlock(16*mib), liveBlock(4*mib, 4*mib))},
+				happened("free_completed", base, 2*mib), happened("free_completed", base+2*mib, 14*mib)),
+			want: []string{"segment_alloc 20971520 flags=1", "alloc 2097152 flags=1", "free 2097152 flags=1", "alloc 4194304 flags=1", "reclaim"},
+		},
 		"the allocator's own release is no empty_cache": {
 			file: snapshotOf(nil, happened("segment_free", base, 20*mib, train),
 				dict{"action": "oom", "size": int64(1) << 50, "device_free": 123, "frames": framesOf(train)}),

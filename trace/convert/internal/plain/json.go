@@ -257,6 +257,7 @@ func (h *Heap) newNumber(word []byte) Value {
 }
 
 func parseInt(word []byte) (int64, bool) {
+	word = bytes.TrimSuffix(word, []byte(".0")) // as a data frame writes integers back
 	if n, err := strconv.ParseInt(string(word), 10, 64); err == nil {
 		return n, true
 	}
