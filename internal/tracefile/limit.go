@@ -3,6 +3,7 @@ package tracefile
 import (
 	"errors"
 	"fmt"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 
@@ -45,8 +46,10 @@ type byteBound int64
 func (b *byteBound) Write(e trace.Event) { *b += bound(&e) }
 
 func bound(e *trace.Event) byteBound {
-	const replacement = 3 // what a byte that is not UTF-8 becomes
-	size := byteBound(rowBound + replacement*len(e.Text))
+	size := byteBound(rowBound + len(e.Text))
+	if !utf8.ValidString(e.Text) {
+		size *= 3 // each stray byte becomes U+FFFD
+	}
 	if e.Kind == trace.KindCheckpoint { // it has a batch of its own, and gets a text
 		size += 3 * batchBound
 	}
