@@ -14,12 +14,9 @@ type Origin struct {
 	Device trace.Device
 	Nodes  bool // it counts nodes, which have no bytes
 
-	// Largest is the size of its largest block, Operator the operator that made that block, and
-	// Backward and Forward the name and stack of the node whose backward did, if any.
+	// Largest is the size of its largest block, and Operator the operator that made that block.
 	Largest  int64
 	Operator string
-	Backward string
-	Forward  trace.StackID
 
 	// Points is how much of it was alive as steps ended. There is one for each step in which it
 	// changed, or in a long run for the lowest of several.
@@ -55,13 +52,13 @@ type origins []originSurvey
 type originSurvey struct {
 	step         uint32 // steps completed at its last change
 	bytes, count int64
-	Largest      int64
+	largest      int64
 
 	points         []OriginPoint
 	latest         OriginPoint
 	stride, filled int32
 	operator       trace.StringID
-	producer       live.Producer
+	differentiated bool
 }
 
 const mostOriginPoints = 64
@@ -133,8 +130,8 @@ func (all origins) finish(s *live.State, like Origin, lastStep uint32) []*Origin
 		if o.filled > 1 && o.points[len(o.points)-1].Step != o.latest.Step {
 			origin.Points = append(o.points, o.latest)
 		}
-		origin.Stack, origin.LastStep, origin.Largest = trace.StackID(stack), lastStep, o.Largest
-		origin.Operator, origin.Backward, origin.Forward = s.String(o.operator), s.String(o.producer.Name), o.producer.Stack
+		origin.Stack, origin.LastStep, origin.Largest = trace.StackID(stack), lastStep, o.largest
+		origin.Operator = s.String(o.operator)
 		found = append(found, &origin)
 	}
 	return found

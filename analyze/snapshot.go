@@ -66,6 +66,8 @@ type Block struct {
 	Stack     trace.StackID // of its allocation
 	Operator  string
 	Backward  string // the node whose backward made it, if any
+	// Forward is the stack that made its node: the one that owns it, or else Backward.
+	Forward trace.StackID
 
 	Kind    OwnerKind
 	Name    string // a role's name, a node's, or a tensor's holder or site
@@ -88,6 +90,12 @@ func SnapshotOf(s *live.State, p *live.Process, m *live.Memory) *Snapshot {
 	var c camera
 	c.shoot(s, p, m, s.Time)
 	return c.shots[0].develop()
+}
+
+// NameBlock names one replayed block as a snapshot would, given the node that owns it (zero if
+// none) and its holder (or nil).
+func NameBlock(defs *live.Definitions, b *live.Block, owner live.Node, holder *holders.Holder, inferred bool) Block {
+	return (&shotBlock{Block: *b, node: owner.Name, nodeStack: owner.Stack}).resolve(defs, holder, inferred)
 }
 
 // camera takes snapshots during a replay.
@@ -214,6 +222,7 @@ func (from *shotBlock) resolve(defs *live.Definitions, holder *holders.Holder, i
 	b := Block{
 		Address: from.Address, Bytes: from.Bytes, Requested: from.Requested, Time: from.Time, Step: from.Step, Stack: from.Stack,
 		Operator: defs.String(from.Operator), Backward: defs.String(from.Producer.Name), Inferred: inferred,
+		Forward: from.Producer.Stack,
 	}
 	if holder != nil {
 		b.Holder, b.Joint = holder.Name, holder.Kind == holders.Joint
@@ -224,7 +233,7 @@ func (from *shotBlock) resolve(defs *live.Definitions, holder *holders.Holder, i
 		b.Kind, b.Name, b.Module = KindOf(live.Owner{Role: from.Role}), defs.String(from.RoleName), defs.Module(from.Module)
 	case from.node != 0:
 		b.Kind, b.Name, b.SavedAs, b.Shared = OwnerNode, defs.String(from.node), defs.String(from.savedAs), from.shared
-		stack = cmp.Or(from.nodeStack, stack)
+		b.Forward, stack = from.nodeStack, cmp.Or(from.nodeStack, stack)
 	default:
 		b.Kind = OwnerTensor
 	}
@@ -235,7 +244,7 @@ func (from *shotBlock) resolve(defs *live.Definitions, holder *holders.Holder, i
 		case holder != nil && holder.Named() && !inferred:
 			b.Name = holder.Name
 		case b.Backward != "":
-			b.Name = "temporary of " + b.Backward
+			b.Name = "made by " + b.Backward
 		case b.Site.File != "":
 			b.Name = b.Site.String()
 		default:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/gradtrace/gradtrace/internal/live"
 	"github.com/gradtrace/gradtrace/internal/loops"
@@ -24,7 +25,10 @@ const (
 )
 
 // period is how the steps of a process without step events are told.
-type period = loops.Period
+type period struct {
+	loops.Period
+	from time.Duration // compaction has thinned the events before it
+}
 
 // A period shows long before a trace ends, and a step event sooner still.
 const (
@@ -44,13 +48,16 @@ func (t *Trace) inferSteps(ctx context.Context) error {
 	}
 	finders := map[trace.ProcessID]*loops.Finder{}
 	stepped, limit := false, uint64(eventsToFindPeriod)
+	var whole time.Duration
 	s, err := t.play(ctx, pass{aside: true, after: func(e *trace.Event, s *live.State) error {
 		switch {
 		case e.Seq > limit:
 			return ErrStop
 		case e.Kind == trace.KindStep && !stepped:
 			stepped, limit = true, e.Seq+eventsAfterAStep
-		case loops.Repeats(e) && s.Last.Process.Steps == 0:
+		case e.Kind == trace.KindSummary:
+			whole = time.Duration(e.Ref) * time.Microsecond
+		case loops.Repeats(e) && s.Last.Process.Steps == 0 && e.Time >= whole:
 			if finders[e.Process] == nil {
 				finders[e.Process] = &loops.Finder{}
 			}
@@ -69,7 +76,7 @@ func (t *Trace) inferSteps(ctx context.Context) error {
 			continue
 		}
 		if found, ok := finders[id].Period(&s.Definitions); ok {
-			t.periods[id] = found
+			t.periods[id] = period{found, whole}
 		}
 	}
 	return nil
@@ -84,6 +91,7 @@ type clocks []*clock
 
 type clock struct {
 	loops.Counter
+	from time.Duration
 	step trace.Event
 }
 
@@ -93,7 +101,7 @@ func newClocks(periods map[trace.ProcessID]period) clocks {
 	}
 	all := make(clocks, slices.MaxFunc(slices.Collect(maps.Keys(periods)), cmp.Compare)+1)
 	for id, found := range periods {
-		all[id] = &clock{Counter: loops.Counter{Period: found}}
+		all[id] = &clock{Counter: loops.Counter{Period: found.Period}, from: found.from}
 	}
 	return all
 }
@@ -111,7 +119,7 @@ func (all clocks) stepBefore(e *trace.Event, s *live.State) *trace.Event {
 		return nil
 	case e.Kind == trace.KindExit:
 		all[e.Process], flags = nil, inferredLast
-	case !c.Begins(e):
+	case e.Time < c.from || !c.Begins(e):
 		return nil
 	}
 	steps := s.Process(e.Process).Steps + 1

@@ -116,7 +116,11 @@ func (v *surveyor) observe(e *trace.Event, s *live.State) error {
 		if n := s.Last.Node; n != nil {
 			p.nodes.of(n.Stack).change(p.stepOf(e), 0, e.Kind == trace.KindNode)
 		}
-	case trace.KindEdge, trace.KindRetain, trace.KindRelease, trace.KindRole, trace.KindObject, trace.KindReference:
+	case trace.KindRelease:
+		if n := s.Last.Node; n != nil {
+			p.nodes.of(n.Stack).differentiated = true
+		}
+	case trace.KindEdge, trace.KindRetain, trace.KindRole, trace.KindObject, trace.KindReference:
 	default:
 		v.observeRare(p, e, s)
 	}
@@ -137,8 +141,11 @@ func (p *processSurvey) block(e *trace.Event, s *live.State, b *live.Block) {
 	origin := d.blocks.of(b.Stack)
 	if born {
 		bytes, d.serial = b.Bytes, b.Serial
-		if b.Bytes > origin.Largest {
-			origin.Largest, origin.operator, origin.producer = b.Bytes, b.Operator, b.Producer
+		if b.Bytes > origin.largest {
+			origin.largest, origin.operator = b.Bytes, b.Operator
+		}
+		if b.Producer.ID != 0 { // a backward that keeps its graph releases nothing
+			p.nodes.of(b.Producer.Stack).differentiated = true
 		}
 	}
 	origin.change(p.stepOf(e), bytes, born)
@@ -357,6 +364,12 @@ func (p *processSurvey) finish(s *live.State) {
 		p.Origins = append(p.Origins, d.blocks.finish(s, Origin{Device: m.Device}, p.lastBoundary)...)
 	}
 	p.Origins = append(p.Origins, p.nodes.finish(s, Origin{Nodes: true}, p.lastBoundary)...)
+	p.Differentiated = map[trace.StackID]bool{}
+	for stack := range p.nodes {
+		if p.nodes[stack].differentiated {
+			p.Differentiated[trace.StackID(stack)] = true
+		}
+	}
 }
 
 func (d *deviceSurvey) add(owner int32, bytes int64) {

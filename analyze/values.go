@@ -24,8 +24,13 @@ func ProcessOf(p *live.Process) Process {
 
 // Label names the process for a person: "rank 1 (pid 4242)".
 func (p Process) Label() string {
-	if p.Rank != nil {
+	switch {
+	case p.Rank != nil && p.PID != 0:
 		return fmt.Sprintf("rank %d (pid %d)", *p.Rank, p.PID)
+	case p.Rank != nil:
+		return fmt.Sprintf("rank %d", *p.Rank)
+	case p.PID == 0: // a snapshot does not say
+		return "the process"
 	}
 	return fmt.Sprintf("pid %d", p.PID)
 }
@@ -43,10 +48,11 @@ func SiteOf(f trace.Frame) Site {
 	return Site{File: f.File, Line: f.Line, Function: f.Function, Source: strings.TrimSpace(f.Source)}
 }
 
-// String returns "train.py:58", or nothing if the site is unknown.
+// String returns "train.py:58". A site with no line, such as a profiler's operator, is spelled by
+// its function, and an unknown one is empty.
 func (s Site) String() string {
-	if s.File == "" {
-		return ""
+	if s.File == "" || s.Line == 0 && s.Function != "" {
+		return s.Function
 	}
 	return s.File[strings.LastIndexAny(s.File, `/\`)+1:] + ":" + strconv.Itoa(s.Line)
 }

@@ -11,6 +11,7 @@
 package holders
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -224,6 +225,19 @@ func (a *Analysis) Route(vertex int) []live.Reference {
 	}
 	slices.Reverse(route)
 	return route
+}
+
+// Keeper returns the node through which a block is held, and the name under which that node
+// saved it or the tensor that has it. It returns 0 if no node is near.
+func (a *Analysis) Keeper(block int) (node int, savedAs string) {
+	const nearby = 8 // a ctx, its dict, a wrapper, a tensor, its gradient
+	for v, hops := int32(block), 0; a.via[v] != none && hops < nearby; hops++ {
+		r := a.References[a.via[v]]
+		if v, savedAs = r.From, cmp.Or(a.defs.String(r.Name), savedAs); a.Objects[v].Class == trace.ObjectNode {
+			return int(v), savedAs
+		}
+	}
+	return 0, ""
 }
 
 // Visible returns how many of a block's bytes its tensors can address. A view's base does not

@@ -16,10 +16,12 @@ type Path struct {
 	// running, or 0 for a module.
 	Scope string
 	Frame trace.StackID
-	// Length is that of the longest container at this path, Limit the most that it can hold
-	// (0 if it has no bound), and Type its type.
-	Length, Limit int64
-	Type          string
+	// OfUser is set if the scope is the main module or one of the user's frames.
+	OfUser bool
+	// Length is that of the longest container at this path, and Total that of them all. Limit is
+	// the most that one can hold, or 0 if it has no bound.
+	Length, Total, Limit int64
+	Type                 string
 
 	parent       *Path
 	step         string
@@ -59,6 +61,16 @@ func (p *Path) Containers() []*Path {
 	return containers
 }
 
+// Variable returns the last name on the path: the variable or attribute that has the reference.
+func (p *Path) Variable() string {
+	for ; p.parent != nil; p = p.parent {
+		if name := strings.TrimPrefix(p.step, "."); name != "" && (unicode.IsLetter(rune(name[0])) || name[0] == '_') {
+			return name
+		}
+	}
+	return ""
+}
+
 // Through reports whether an object on the way has one of these types.
 func (p *Path) Through(types ...string) bool {
 	for ; p != nil; p = p.parent {
@@ -81,7 +93,7 @@ func (p *Path) child(step string) *Path {
 		if p.children == nil {
 			p.children = map[string]*Path{}
 		}
-		next = &Path{Scope: p.Scope, Frame: p.Frame, parent: p, step: step, depth: p.depth + 1}
+		next = &Path{Scope: p.Scope, Frame: p.Frame, OfUser: p.OfUser, parent: p, step: step, depth: p.depth + 1}
 		p.children[step] = next
 	}
 	return next
@@ -183,7 +195,7 @@ func (a *Analysis) nameOuter() {
 		case o.Stack != 0:
 			tier, prefix = 3, scope+localsOf
 		}
-		a.paths[v], a.via[v] = &Path{Scope: scope, Frame: o.Stack, step: prefix}, reference
+		a.paths[v], a.via[v] = &Path{Scope: scope, Frame: o.Stack, OfUser: tier <= 1, step: prefix}, reference
 		tiers[tier] = append(tiers[tier], v)
 	}
 	// An outer frame's variable outlasts an inner one's, so it is the better name.
@@ -211,7 +223,7 @@ func (a *Analysis) spread(queue []int32) {
 			}
 			// An instance's __dict__ shares its path, and is no container of the program's.
 			if a.References[reference].Name != 0 || path.Type != "" && !a.hasAttributes(to) {
-				path.Length = max(path.Length, o.Bytes)
+				path.Length, path.Total = max(path.Length, o.Bytes), path.Total+o.Bytes
 			}
 			path.Limit = max(path.Limit, o.Limit)
 			a.paths[to], a.via[to] = path, reference
@@ -225,17 +237,14 @@ func (a *Analysis) hasAttributes(v int32) bool {
 	return len(out) > 0 && strings.HasPrefix(a.name(out[0]), ".")
 }
 
-// Lengths returns the total length of the containers at each path.
-func (a *Analysis) Lengths() map[string]int64 {
-	byPath := map[*Path]int64{}
-	for v, path := range a.paths {
-		if path != nil && path.Length > 0 && a.Objects[v].Class == trace.ObjectPlain {
-			byPath[path] += a.Objects[v].Bytes
+// Containers returns the paths at which there are containers, in the order of their objects.
+func (a *Analysis) Containers() []*Path {
+	var containers []*Path
+	seen := map[*Path]bool{}
+	for _, path := range a.paths {
+		if path != nil && path.Length > 0 && !seen[path] {
+			containers, seen[path] = append(containers, path), true
 		}
 	}
-	lengths := map[string]int64{}
-	for path, length := range byPath {
-		lengths[path.String()] += length
-	}
-	return lengths
+	return containers
 }

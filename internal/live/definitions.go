@@ -2,6 +2,7 @@ package live
 
 import (
 	"encoding/json"
+	"iter"
 	"slices"
 	"strings"
 
@@ -42,6 +43,17 @@ func (d *Definitions) String(id trace.StringID) string { return lookup(d.strings
 
 // Frame returns a frame.
 func (d *Definitions) Frame(id trace.FrameID) trace.Frame { return lookup(d.frames, id).Frame }
+
+// UserFrames yields the frames of the user's own code.
+func (d *Definitions) UserFrames() iter.Seq[trace.Frame] {
+	return func(yield func(trace.Frame) bool) {
+		for _, f := range d.frames {
+			if f.User && !yield(f.Frame) {
+				return
+			}
+		}
+	}
+}
 
 // Call returns a stack's innermost frame and the stack of its caller.
 func (d *Definitions) Call(id trace.StackID) (trace.FrameID, trace.StackID) {

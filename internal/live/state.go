@@ -179,6 +179,9 @@ func (s *State) Apply(e *trace.Event) bool {
 	}
 	s.Last.Process, s.Last.Block, s.Last.Node, s.Last.Moves = p, nil, nil, s.Last.Moves[:0]
 	s.Time = max(s.Time, e.Time)
+	if e.Step > p.Steps && !e.Restated { // compaction removed the step rows in between
+		p.Steps = e.Step
+	}
 
 	switch e.Kind {
 	case trace.KindAlloc:
@@ -303,7 +306,7 @@ func (s *State) nameOf(e *trace.Event) trace.StringID {
 	return 0
 }
 
-// stepOf does not trust a new event's Step, which only a Writer fills in.
+// stepOf does not rely on a new event's Step, which only a Writer fills in.
 func (p *Process) stepOf(e *trace.Event) uint32 {
 	if e.Restated {
 		return e.Step

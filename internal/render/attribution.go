@@ -45,8 +45,12 @@ func attributionHeading(device analyze.DeviceAttribution, at analyze.Moment) str
 	if device.Step > 0 {
 		when += ", after " + term.Count(device.Step, "step")
 	}
-	heading := fmt.Sprintf("%v of %s at %v (%s): %s live in %s",
-		device.Device, device.Label(), at, when, term.Bytes(device.Live), term.Count(device.Count, "block"))
+	subject := device.Device.String()
+	if device.PID != 0 || device.Rank != nil {
+		subject += " of " + device.Label()
+	}
+	heading := fmt.Sprintf("%s at %v (%s): %s live in %s",
+		subject, at, when, term.Bytes(device.Live), term.Count(device.Count, "block"))
 	if device.Reserved != device.Live {
 		heading += ", " + term.Bytes(device.Reserved) + " reserved"
 	}

@@ -13,6 +13,7 @@ import (
 	"unicode"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/jedib0t/go-pretty/v6/text"
 	"golang.org/x/term"
 )
@@ -52,7 +53,7 @@ func Count[N ~int | ~int64 | ~uint32](n N, thing string) string {
 	if n == 1 {
 		return "1 " + thing
 	}
-	return humanize.Comma(int64(n)) + " " + thing + "s"
+	return humanize.Comma(int64(n)) + " " + english.PluralWord(0, thing, "")
 }
 
 // Percent spells part as a share of whole.

@@ -1,0 +1,128 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gradtrace/gradtrace/analyze"
+	"github.com/gradtrace/gradtrace/internal/holders"
+	"github.com/gradtrace/gradtrace/internal/live"
+	"github.com/gradtrace/gradtrace/internal/term"
+)
+
+// advise says what to change about a cause.
+func (in *inquiry) advise(f *analyze.Finding, c *cause, t total, bound *holders.Path) string {
+	switch {
+	case bound != nil && t.shape != analyze.Levelled:
+		return fmt.Sprintf("the container is bounded, and will hold about %s when full: lower its limit if that is too much", term.Bytes(int64(fullSize(bound, t))))
+	case f.Kind == analyze.GraphCycle:
+		return cycleAdvice(f.Path)
+	case f.Kind == analyze.PythonCycle:
+		return garbageAdvice(f.Path)
+	case f.Kind == analyze.PinnedView:
+		return "a slice keeps the whole of the tensor that it came from, even after .detach() or .numpy(): store slice.clone()"
+	}
+	if advice := holderAdvice(c.references()); advice != "" {
+		return advice
+	}
+	switch {
+	case f.Kind == analyze.RetainedGraph:
+		return in.graphAdvice(c)
+	case t.shape == analyze.Resized:
+		return "each step copies this tensor into a longer one: reset it when its value has been used, or keep a running statistic instead"
+	case t.shape == analyze.Levelled || t.shape == analyze.Stopped:
+		return "nothing, if this is a buffer or cache of the size you meant: it has stopped growing"
+	case c.lead().holder == nil && len(in.Censuses) == 0:
+		return "look for what keeps the results of this line; a recording of the program names the holder"
+	case f.Holder == "":
+		return "look for what keeps the results of this line: a C++ extension, a queue, or a hook registered on a tensor"
+	}
+	advice := "keep only what is needed: a number from .item(), the best or latest few, or a file; or empty it once it has been used"
+	if t.device.Index() >= 0 {
+		advice += ". What must be kept can move off the card with .cpu()"
+	}
+	return advice
+}
+
+// holderAdvice knows the holders whose fix is not where the tensors are stored.
+func holderAdvice(references []*holders.Holder) string {
+	if len(references) == 0 {
+		return ""
+	}
+	switch h := references[0]; {
+	case h.Path.Through("traceback", "frame"):
+		return "a kept exception keeps its traceback, and with it every local of the failed call: keep str(error) instead"
+	case h.Path.Through("functools._lru_cache_wrapper", "_lru_cache_wrapper"):
+		return "this cache gains an entry every step, and tensors hash by identity: key it on plain values such as a length, or give it a maxsize"
+	case strings.Contains(h.Name, "_hooks["):
+		return "a new hook is registered every step, and each keeps what it refers to: register it once, or call .remove() on its handle"
+	case h.Path.Through("generator", "coroutine"):
+		return "a suspended generator keeps its locals: run it to its end or .close() it, or let it hold less"
+	case strings.Contains(h.Name, "__closure__"):
+		return "a kept function keeps the variables that it closes over: give it a number from .item() rather than the tensor"
+	case strings.HasPrefix(h.Name, "Out[") || strings.HasPrefix(h.Name, "_oh["):
+		return "the notebook keeps every cell's result: end the cell with a semicolon, or clear them with %reset -f out"
+	}
+	return ""
+}
+
+func (in *inquiry) graphAdvice(c *cause) string {
+	var released, kept, unvisited int
+	for _, s := range c.suspects {
+		if !s.nodes {
+			continue
+		}
+		switch {
+		case !in.Differentiated[s.stack]:
+			unvisited++
+		case len(s.vertices) > 0 && !slices.ContainsFunc(s.vertices, func(v int) bool { return s.seen.Objects[v].Released }):
+			kept++
+		default:
+			released++
+		}
+	}
+	isChain := c.lead().holder != nil && isVariable(c.lead().holder)
+	switch {
+	case released == 0 && kept == 0:
+		return "these graphs never see a backward pass: run this code under torch.no_grad(); model.eval() does not turn autograd off"
+	case kept > released:
+		return "backward keeps these graphs (retain_graph or create_graph), and each step extends the last: .detach() what is carried over, and drop retain_graph=True"
+	case isChain:
+		return "each step's graph is chained to the last through this value: update it with .item() or .detach(), or under torch.no_grad()"
+	}
+	return "a tensor keeps its graph, even after backward: store .item() or .detach() of it"
+}
+
+func cycleAdvice(cycle []analyze.Link) string {
+	has := func(match func(analyze.Link) bool) bool { return slices.ContainsFunc(cycle, match) }
+	const forGood = ". Python's collector cannot free this cycle"
+	switch {
+	case has(func(l analyze.Link) bool { return l.Via == ".grad" }):
+		return "backward(create_graph=True) gives each parameter a .grad whose graph refers back to it: use torch.autograd.grad, or set .grad to None afterwards" + forGood
+	case has(func(l analyze.Link) bool {
+		return strings.Contains(l.Via, "hook") || l.Label == "function" || l.Label == "method"
+	}):
+		return "a hook refers to the tensor that it is registered on, or a pack hook returns the tensor itself: use .detach() of it there, or remove the hook"
+	case has(func(l analyze.Link) bool { return l.Kind == "object" || strings.Contains(l.Via, "ctx") }):
+		return "an autograd Function keeps its own output on ctx: save it with ctx.save_for_backward"
+	case has(func(l analyze.Link) bool { return live.IsAccumulateGrad(l.Label) }):
+		return "this line writes into a leaf a value that was computed from it: write .detach() of the value, or write under torch.no_grad()" + forGood
+	}
+	return "this line writes into a tensor a value that was computed from it: build a new tensor instead (torch.cat, torch.where), or write into a .clone()" + forGood
+}
+
+func garbageAdvice(cycle []analyze.Link) string {
+	const why = ". The collector counts objects and not bytes, so it may come too late; gc.collect() is a stopgap"
+	switch has := func(label string) bool {
+		return slices.ContainsFunc(cycle, func(l analyze.Link) bool { return l.Label == label })
+	}; {
+	case has("traceback") || has("frame"):
+		return "an exception in a local refers, through its traceback, to the frame that has it: del the variable, or keep str(error)" + why
+	case has("method"):
+		return "the object stores one of its own bound methods: choose the method when it is called, or hold it by weakref.WeakMethod" + why
+	case has("cell"):
+		return "a closure refers to itself or to its owner: pass what it needs as arguments, or move it out of the function" + why
+	}
+	return "break the cycle: make one reference a weakref, or set it to None when the step is over" + why
+}

@@ -1,0 +1,257 @@
+package explain
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/gradtrace/gradtrace/analyze"
+	"github.com/gradtrace/gradtrace/internal/holders"
+	"github.com/gradtrace/gradtrace/internal/term"
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+// climb is a steady rise in one measure of the host. The zero value is none.
+type climb struct {
+	bytes    int64
+	rate     int64 // a step; 0 in a process without steps
+	from, to uint32
+}
+
+// climbOf reports a rise only if the measure's floor, the least that it is then or later, rose in
+// each third of the run after its warm-up, or of the run's later half.
+func (in *inquiry) climbOf(measure func(analyze.HostPoint) int64) climb {
+	points := in.hostPoints()
+	floor := make([]int64, len(points))
+	for i, point := range slices.Backward(points) {
+		if floor[i] = measure(point); i+1 < len(floor) {
+			floor[i] = min(floor[i], floor[i+1])
+		}
+	}
+	const parts = 3
+	last := len(points) - 1
+	for _, first := range []int{max(1, last/6), last / 2} {
+		if last-first < parts || first == last/2 && last-first < 3*parts {
+			continue
+		}
+		total, steady := floor[last]-floor[first], true
+		for part := range parts {
+			from, to := first+(last-first)*part/parts, first+(last-first)*(part+1)/parts
+			steady = steady && 3*(floor[to]-floor[from])*int64(last-first) > total*int64(to-from)
+		}
+		// The last ramp of a sawtooth is steady too, but the measure has been as high before.
+		earlier := slices.MaxFunc(points[:first+1], func(a, b analyze.HostPoint) int { return int(measure(a) - measure(b)) })
+		if steady && 2*(measure(earlier)-floor[first]) < total {
+			found := climb{bytes: total, from: points[first].Step, to: points[last].Step}
+			if found.to > found.from {
+				found.rate = total / int64(found.to-found.from)
+			}
+			return found
+		}
+	}
+	return climb{}
+}
+
+// hostPoints returns samples that can be compared: one a step, or without steps those of the
+// time in which the program was allocating.
+func (in *inquiry) hostPoints() []analyze.HostPoint {
+	if in.StepsFrom == analyze.StepsNone {
+		return nil
+	}
+	points := in.HostByStep
+	if n := len(points); n > 0 && points[n-1].Step == in.Steps && in.StepsFrom != analyze.StepsRecorded {
+		points = points[:n-1] // taken as the program wound up
+	}
+	return points
+}
+
+func (c climb) isProblem() bool {
+	return c.rate >= hostRate && c.bytes >= hostTotal || c.bytes >= hostLargeTotal
+}
+
+func (c climb) part(name string) analyze.Part {
+	return analyze.Part{Name: name, Bytes: c.bytes, BytesPerStep: c.rate}
+}
+
+// addHostGrowth finds what grows outside tensors. What a retention explains is added to its finding.
+func (in *inquiry) addHostGrowth(findings []analyze.Finding, causes []*cause) []analyze.Finding {
+	objects := in.climbOf(func(h analyze.HostPoint) int64 { return h.Python + h.InUse })
+	anonymous := in.climbOf(func(h analyze.HostPoint) int64 { return h.Python + h.Malloc + h.Free + h.Rest + h.Swap })
+	heap := in.climbOf(func(h analyze.HostPoint) int64 { return h.Free })
+	if 2*anonymous.bytes < heap.bytes { // freed tensors, and no more memory than before
+		heap = climb{}
+	}
+
+	// Each kept node and tensor has a share of the heap beside its data, up to about this much.
+	const overhead = 4 * kib
+	var explained float64
+	for _, c := range causes {
+		t := c.total()
+		explained += overhead * (t.nodeRate + t.blockRate)
+	}
+	explained += float64(in.growth[trace.CPU]) / 20
+	ownObjects := float64(objects.rate) > explained
+	if culprit := in.likelyPin(findings); culprit != nil {
+		if ownObjects {
+			addHostShare(culprit, climb{}, heap)
+		} else {
+			addHostShare(culprit, objects, heap)
+		}
+	} else if heap.bytes >= noteBytes && (!objects.isProblem() || heap.bytes > 4*objects.bytes) {
+		findings = append(findings, in.fragmentation(heap, objects, causes))
+	}
+
+	switch rest := in.climbOf(func(h analyze.HostPoint) int64 { return h.Rest + h.Swap }); {
+	case ownObjects && (objects.isProblem() || objects.bytes >= noteBytes):
+		findings = append(findings, in.objectGrowth(objects))
+	case 2*anonymous.bytes >= rest.bytes && rest.bytes >= noteBytes && in.growth[trace.CPU] < rest.rate:
+		findings = append(findings, in.unlocatedGrowth(rest))
+	}
+	if copied := in.climbOf(func(h analyze.HostPoint) int64 { return h.PrivateDirty - (h.RSS - h.Files - h.Shared) }); in.Info.Forked && copied.isProblem() {
+		findings = append(findings, in.copiedPages(copied))
+	}
+	if files := in.climbOf(func(h analyze.HostPoint) int64 { return h.Files }); files.bytes >= noteBytes {
+		findings = append(findings, in.mappedGrowth(files))
+	}
+	return findings
+}
+
+// likelyPin returns the retention to blame for the heap: kept graphs first, which leave the most behind.
+func (in *inquiry) likelyPin(findings []analyze.Finding) (culprit *analyze.Finding) {
+	for i := range findings {
+		if f := &findings[i]; f.Severity == analyze.Problem && (culprit == nil || len(f.Nodes) > 0 && len(culprit.Nodes) == 0) {
+			culprit = f
+		}
+	}
+	return culprit
+}
+
+// addHostShare adds the host's cost to a retention. Where the tensors are a trifle, it is the cost.
+func addHostShare(f *analyze.Finding, objects, heap climb) {
+	if f.BytesPerStep >= viewRate || f.Kind != analyze.RetainedGraph && f.Kind != analyze.GraphCycle {
+		if heap.bytes >= noteBytes {
+			detail(f, "also", fmt.Sprintf("malloc's free but kept memory grows %s a step around them", term.Bytes(heap.rate)))
+		}
+		return
+	}
+	if objects.rate+heap.rate == 0 {
+		return
+	}
+	if f.Device != trace.CPU {
+		f.Device, f.Bytes, f.BytesPerStep = trace.CPU, 0, 0
+	}
+	f.Parts = []analyze.Part{{Name: "tensors", Bytes: f.Bytes, BytesPerStep: f.BytesPerStep}, objects.part("graph nodes"), heap.part("pinned heap")}
+	f.Bytes, f.BytesPerStep = f.Bytes+objects.bytes+heap.bytes, f.BytesPerStep+objects.rate+heap.rate
+	text := fmt.Sprintf("%s a step of nodes", term.Bytes(objects.rate))
+	if heap.rate > 0 {
+		text += fmt.Sprintf(", which pin %s a step of free heap that malloc can neither reuse nor return", term.Bytes(heap.rate))
+	}
+	detail(f, "costs", text)
+}
+
+func (in *inquiry) hostFinding(kind analyze.FindingKind, grown climb, isProblem bool, what string) analyze.Finding {
+	f := in.finding(kind, analyze.Note, trace.CPU)
+	if isProblem {
+		f.Severity = analyze.Problem
+	}
+	f.Bytes, f.BytesPerStep, f.Step, f.Time = grown.bytes, grown.rate, grown.from, in.timeOfStep(grown.from)
+	f.Summary = fmt.Sprintf("%s %s a step (%s, %s so far)", what, term.Bytes(grown.rate), term.Count(grown.to-grown.from, "step"), term.Bytes(grown.bytes))
+	return f
+}
+
+func (in *inquiry) fragmentation(heap, objects climb, causes []*cause) analyze.Finding {
+	var pins *cause
+	for _, c := range causes {
+		if t := c.total(); t.shape == analyze.Growing && (pins == nil || t.blockRate > pins.total().blockRate) {
+			pins = c
+		}
+	}
+	// With nothing seen to pin it, a heap may only be slow to settle.
+	large := heap.bytes >= hostLargeTotal || heap.bytes >= heapTotal && heap.bytes >= 2*in.peakOf(trace.CPU)
+	pinned := pins != nil || objects.bytes > 0 || heap.to-heap.from >= 20*fewestSteps
+	f := in.hostFinding(analyze.HeapFragmentation, heap, large && pinned, "malloc's free but kept memory grows")
+	f.Advice = "run with MALLOC_MMAP_THRESHOLD_=65536, which maps large blocks apart from the heap, or preload jemalloc or tcmalloc"
+	if pins == nil {
+		return f
+	}
+	t := pins.total()
+	detail(&f, "pinned by", fmt.Sprintf("%.3g small tensors a step, %s in all, that outlive the large ones around them", t.blockRate, term.Bytes(t.bytes)))
+	f.Holder = pins.holderName()
+	in.addEvidence(&f, pins)
+	f.Advice = "keep numbers from .item(), or write into one tensor made beforehand; or " + f.Advice
+	return f
+}
+
+func (in *inquiry) objectGrowth(objects climb) analyze.Finding {
+	f := in.hostFinding(analyze.NonTensorGrowth, objects, objects.isProblem(), "memory outside tensors grows")
+	python := in.climbOf(func(h analyze.HostPoint) int64 { return h.Python })
+	python.bytes, python.rate = min(python.bytes, objects.bytes), min(python.rate, objects.rate)
+	malloc := climb{bytes: objects.bytes - python.bytes, rate: objects.rate - python.rate}
+	f.Parts = []analyze.Part{python.part("Python objects"), malloc.part("other malloc in use")}
+	detail(&f, "in", fmt.Sprintf("Python's small objects, %s a step; malloc (arrays, long strings and lists, C libraries), %s a step",
+		term.Bytes(python.rate), term.Bytes(malloc.rate)))
+	f.Advice = "something collects values that are not tensors: bound it, empty it, or keep a summary. tracemalloc or memray shows the lines that allocate them"
+	if container, length := in.fastestContainer(); container != nil {
+		f.Holder = container.String()
+		store := in.storeInto(container, nil)
+		if store.File != "" {
+			f.Sites = []analyze.Site{store}
+		}
+		detail(&f, "suspect", fmt.Sprintf("%s, which has grown to %s%s", f.Holder, term.Count(length, "element"), prefixed("   ", withSource(store))))
+	}
+	return f
+}
+
+// fastestContainer returns the container of the program's that gained the most elements between two censuses.
+func (in *inquiry) fastestContainer() (fastest *holders.Path, length int64) {
+	first := map[string]int64{}
+	var gain int64
+	for _, census := range in.Censuses {
+		for _, container := range in.analysis(census).Containers() {
+			name := container.String()
+			if _, seen := first[name]; !seen {
+				first[name] = container.Total
+			}
+			if gained := container.Total - first[name]; gained > gain && container.OfUser && gained >= int64(census.Step/4) {
+				fastest, length, gain = container, container.Total, gained
+			}
+		}
+	}
+	return fastest, length
+}
+
+func (in *inquiry) unlocatedGrowth(rest climb) analyze.Finding {
+	f := in.hostFinding(analyze.NonTensorGrowth, rest, rest.isProblem() && rest.bytes >= heapTotal, "memory outside tensors grows")
+	where := "anonymous memory that is neither Python's nor malloc's: a library's own mappings, thread stacks, or a compiler's code"
+	if !slices.ContainsFunc(in.HostByStep, func(h analyze.HostPoint) bool { return h.HasHeap }) {
+		where = "anonymous memory; this process's allocator gives no figures that would locate it"
+	}
+	detail(&f, "in", where)
+	f.Advice = "look for threads, mappings or handles that each step opens and never closes. memray --native shows the calls that map memory"
+	return f
+}
+
+func (in *inquiry) copiedPages(copied climb) analyze.Finding {
+	f := in.hostFinding(analyze.NonTensorGrowth, copied, true, "a forked worker copies its parent's pages at")
+	f.Parts = []analyze.Part{copied.part("copied pages")}
+	detail(&f, "why", "reading a Python object writes its reference count, which copies its page; RSS does not show it")
+	f.Advice = "keep the dataset's records in one NumPy array, tensor or Arrow table, and not in a list or dict of Python objects"
+	return f
+}
+
+func (in *inquiry) mappedGrowth(files climb) analyze.Finding {
+	f := in.hostFinding(analyze.NonTensorGrowth, files, false, "the resident pages of mapped files grow")
+	grown := map[string]int64{}
+	for _, series := range in.Samples {
+		if name, isFile := strings.CutPrefix(series.Name, trace.SampleMappedFile); isFile {
+			from := max(0, slices.IndexFunc(series.Points, func(p analyze.SamplePoint) bool { return p.Step > files.from })-1)
+			grown[path.Base(name)] += series.Points[len(series.Points)-1].Last - series.Points[from].Last
+		}
+	}
+	if names := heaviest(grown); len(names) > 0 && grown[names[0]] > 0 {
+		detail(&f, "mostly", fmt.Sprintf("%s, by %s", names[0], term.Bytes(grown[names[0]])))
+	}
+	f.Advice = "nothing, as a rule: the kernel drops these pages when memory is short"
+	return f
+}

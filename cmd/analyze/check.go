@@ -1,0 +1,41 @@
+package main
+
+import (
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gradtrace/gradtrace/analyze"
+	"github.com/gradtrace/gradtrace/analyze/explain"
+	"github.com/gradtrace/gradtrace/internal/render"
+)
+
+func init() { register(checkCommand) }
+
+func checkCommand() *cobra.Command {
+	var budget explain.Budget
+	cmd := &cobra.Command{
+		Use:   "check TRACE...",
+		Short: "Fail if a run exceeds a memory budget",
+		Long:  "Fail, with exit status 1, if a run exceeds a memory budget.\n\nWith no limit given, it fails on any problem that explain finds.",
+		Args:  traceArgs(1, 0),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withTraces(cmd, args, func(traces []*analyze.Trace) error {
+				verdict, err := budget.Hold(cmd.Context(), traces...)
+				if err != nil {
+					return err
+				}
+				err = printResult(cmd, verdict, func(w io.Writer) error { return render.Verdict(w, verdict) })
+				if err == nil && !verdict.Passed {
+					return errCheckFailed
+				}
+				return err
+			})
+		},
+	}
+	addSizeFlag(cmd, "max-peak", "the highest live `size` allowed on any device of any process", func(bytes int64) { budget.MaxPeak = &bytes })
+	addSizeFlag(cmd, "max-growth", "the `size` by which any of them may grow each step", func(bytes int64) { budget.MaxGrowth = &bytes })
+	addFilterFlags(cmd, &budget.Filter)
+	addJSONFlag(cmd)
+	return cmd
+}
