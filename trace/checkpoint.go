@@ -73,7 +73,8 @@ func (r *Reader) Checkpoints() []Checkpoint {
 			return found
 		}
 		lone.batch, lone.from, lone.to = next, 0, checkpointAndSeal
-		if lone.decode(); !lone.selfSealed() {
+		lone.decode()
+		if scan.recycle(next); !lone.selfSealed() {
 			continue
 		}
 		var payload checkpointText

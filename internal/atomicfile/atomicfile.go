@@ -13,16 +13,17 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 )
 
-// File is an output that does not have its name yet. A device or a pipe, such as /dev/null or
-// /dev/stdout, cannot be replaced and is written directly.
+// File is an output that does not have its name yet. A device, a pipe, or whatever standard
+// output is, cannot be replaced and is written directly.
 type File struct {
 	file      *os.File
 	name      string // as the user gave it
 	target    string // with symbolic links followed
-	temporary string // empty once published, and for a device or a pipe
+	temporary string // empty once published, and if direct
 	direct    bool
 }
 
@@ -47,12 +48,14 @@ func (f *File) create(inputs []string) (err error) {
 		return err
 	case existing.IsDir():
 		return errors.New("it is a directory")
-	case !existing.Mode().IsRegular():
+	case existing.Mode().IsRegular() && slices.ContainsFunc(inputs, func(input string) bool { return names(input, existing) }):
+		return errors.New("it is also an input")
+	case !existing.Mode().IsRegular() || isStandardOutput(existing) || !names(followLinks(f.name), existing):
 		f.direct = true
-		f.file, err = os.OpenFile(f.name, os.O_WRONLY, 0)
+		f.file, err = os.OpenFile(f.name, os.O_WRONLY|os.O_APPEND, 0)
 		return err
 	default:
-		if err := checkReplaceable(f.name, existing, inputs); err != nil {
+		if err := checkWritable(f.name); err != nil {
 			return err
 		}
 	}
@@ -68,13 +71,19 @@ func (f *File) create(inputs []string) (err error) {
 	return nil
 }
 
-func checkReplaceable(path string, existing fs.FileInfo, inputs []string) error {
-	for _, input := range inputs {
-		if info, err := os.Stat(input); err == nil && os.SameFile(info, existing) {
-			return errors.New("it is also an input")
-		}
-	}
-	// A rename would replace a file that its owner made read-only.
+// names says whether path leads to file. The link behind /dev/fd/3 may not, if its file was deleted.
+func names(path string, file fs.FileInfo) bool {
+	info, err := os.Stat(path)
+	return err == nil && os.SameFile(info, file)
+}
+
+func isStandardOutput(file fs.FileInfo) bool {
+	info, err := os.Stdout.Stat()
+	return err == nil && os.SameFile(info, file)
+}
+
+// checkWritable protects a file that its owner made read-only, which a rename would replace.
+func checkWritable(path string) error {
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return err
@@ -113,7 +122,7 @@ func (f *File) failure(err error) error {
 	return fmt.Errorf("cannot write %s: %w", f.name, err)
 }
 
-// Direct says whether the output is a device or a pipe.
+// Direct says whether the output is written in place.
 func (f *File) Direct() bool { return f.direct }
 
 func (f *File) Write(data []byte) (int, error) {

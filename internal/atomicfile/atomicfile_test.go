@@ -5,6 +5,7 @@ package atomicfile_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -82,6 +83,16 @@ func TestDeviceIsNotReplaced(t *testing.T) {
 		t.Fatal("the null device would be replaced")
 	}
 	must(t, writeNew(file), file.Commit())
+}
+
+func TestRedirectedStandardOutputIsNotReplaced(t *testing.T) {
+	withOld(t)
+	redirected, err := os.OpenFile("out", os.O_WRONLY|os.O_APPEND, 0)
+	must(t, err)
+	defer func(original *os.File) { os.Stdout = original }(os.Stdout)
+	os.Stdout = redirected
+	must(t, atomicfile.Write(t.Context(), fmt.Sprint("/dev/fd/", redirected.Fd()), nil, writeNew), redirected.Close())
+	expect(t, "out", "oldnew")
 }
 
 func TestRefusals(t *testing.T) {
