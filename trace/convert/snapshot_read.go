@@ -229,6 +229,9 @@ func (r *snapshotReader) readSegment(h *history, value plain.Value) error {
 		if err != nil {
 			return fmt.Errorf("block %d: %w", i, err)
 		}
+		if at, given := heap.Int(heap.Get(value, "address")); given && at-address > covered && at-address < size {
+			covered = at - address // blocks were cut out to shrink the file
+		}
 		b.stream = segment.Stream
 		switch state := heap.Text(heap.Get(value, "state")); state {
 		case "active_allocated":
@@ -246,8 +249,11 @@ func (r *snapshotReader) readSegment(h *history, value plain.Value) error {
 	if h.exact {
 		return nil
 	}
-	if stated, given := heap.Int(heap.Get(value, "allocated_size")); covered > size || given && stated != allocated {
-		return fmt.Errorf("the file is damaged: its blocks take %d bytes, %d of them live, but it states %d and %d", covered, allocated, size, stated)
+	if covered > size {
+		return fmt.Errorf("the file is damaged: its blocks take %d bytes, but its size is %d", covered, size)
+	}
+	if stated, given := heap.Int(heap.Get(value, "allocated_size")); given && stated != allocated {
+		r.out.notice("The file was edited or damaged: a segment states %d live bytes, but lists blocks of %d. Figures follow the blocks.", stated, allocated)
 	}
 	if len(h.segments.remove(segment.Address, size)) > 0 {
 		return errors.New("the file is damaged: it overlaps another")

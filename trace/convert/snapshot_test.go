@@ -109,6 +109,12 @@ func TestSnapshotStories(t *testing.T) {
 				happened("segment_map", base+60*mib, 20*mib), happened("segment_unmap", base+20*mib, 20*mib)),
 			want: []string{"segment_alloc 62914560 flags=3", "segment_alloc 20971520 flags=2", "empty_cache", "segment_free 20971520 flags=2"},
 		},
+		"blocks that were cut out": {
+			file: snapshotOf([]dict{with(segment(base, 20*mib, with(liveBlock(2*mib, 2*mib), "address", base+8*mib)), "allocated_size", 10*mib)},
+				happened("alloc", base+8*mib, 2*mib)),
+			want:   []string{"segment_alloc 20971520 flags=1", "alloc 2097152"},
+			notice: "edited or damaged",
+		},
 		"skipped requests to free": {
 			file: snapshotOf(empty, happened("alloc", base, 2*mib), happened("free_completed", base, 2*mib)),
 			want: []string{"segment_alloc 20971520 flags=1", "alloc 2097152", "free 2097152"},
