@@ -54,9 +54,11 @@ func Trim(ctx context.Context, t *analyze.Trace, output string, options Options)
 func (w *window) copy(ctx context.Context, t *analyze.Trace, sink trace.Sink) error {
 	row := int64(-1)
 	_, err := t.Replay(ctx, func(e *trace.Event, s *live.State) error {
-		if row++; row >= w.first {
+		// A part of a thinned trace is thinned too.
+		if row++; row >= w.first || e.Kind == trace.KindSummary {
 			sink.Write(*e)
-		} else if row == w.first-1 {
+		}
+		if row == w.first-1 {
 			at := min(s.Time, w.from)
 			sink.Write(trace.Event{Kind: trace.KindCheckpoint, Flags: trace.CheckpointReset, Time: at})
 			s.Restate(sink)

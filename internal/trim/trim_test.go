@@ -115,6 +115,14 @@ func TestWindowOfStepsKeepsTheirNumbers(t *testing.T) {
 	}
 }
 
+func TestPartOfAThinnedTraceSaysSo(t *testing.T) {
+	events := append(tracetest.Events{{Kind: trace.KindSummary, Text: "old events were thinned"}}, tracetest.Training{Steps: 5}.Events()...)
+	part := open(t, trimmed(t, open(t, tracetest.WriteFile(t, events)), trim.Options{From: "step:3"}).Output)
+	if _, err := part.End(t.Context()); err != nil || !slices.Contains(part.Warnings(), events[0].Text) {
+		t.Errorf("warnings %q, error %v", part.Warnings(), err)
+	}
+}
+
 func TestRefusalsLeaveTheOutputAlone(t *testing.T) {
 	path := tracetest.WriteFile(t, tracetest.Training{Steps: 5}.Events())
 	whole, output := open(t, path), filepath.Join(t.TempDir(), "part.arrow")
