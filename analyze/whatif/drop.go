@@ -53,7 +53,7 @@ func dropper(ctx context.Context, t *analyze.Trace, selected []*requests.Sequenc
 		}
 		for _, s := range snapshots {
 			if slices.ContainsFunc(selected, func(q *requests.Sequence) bool { return q.Process == s.ID && q.Device == s.Device }) {
-				if d.add(s); largest == nil || s.Live > largest.Live {
+				if d.add(s); largest == nil || s.Live > largest.Live || largest.Census == nil && s.Census != nil {
 					largest = s
 				}
 			}
