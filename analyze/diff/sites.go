@@ -7,43 +7,37 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/gradtrace/gradtrace/analyze"
 )
 
-// place is a line of code, as either run saw it.
-type place struct {
-	file     string
-	line     int
-	function string
-	source   string // empty in library code, imports and redacted traces
+func compareSites(a, b analyze.Site) int {
+	return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Function, b.Function), cmp.Compare(a.Source, b.Source))
 }
 
-func comparePlaces(a, b place) int {
-	return cmp.Or(cmp.Compare(a.file, b.file), cmp.Compare(a.line, b.line), cmp.Compare(a.function, b.function), cmp.Compare(a.source, b.source))
-}
-
-// matchPlaces returns, for each place of b that has one, its counterpart in a. No two share a counterpart.
+// matchSites returns, for each site of b that has one, its counterpart in a. No two share a counterpart.
 //
 // Paths differ between machines, and line numbers between versions, so neither is a key. Files are
 // paired by the ends of their paths or else by their content, and lines by their text and order.
-func matchPlaces(a, b []place) map[place]place {
+func matchSites(a, b []analyze.Site) map[analyze.Site]analyze.Site {
 	filesA, filesB := byFile(a), byFile(b)
-	matches := map[place]place{}
+	matches := map[analyze.Site]analyze.Site{}
 	for fileB, fileA := range matchFiles(filesA, filesB) {
 		matchLines(filesA[fileA], filesB[fileB], matches)
 	}
 	return matches
 }
 
-func byFile(places []place) map[string][]place {
-	files := map[string][]place{}
-	for _, p := range slices.Compact(slices.SortedFunc(slices.Values(places), comparePlaces)) {
-		files[p.file] = append(files[p.file], p)
+func byFile(sites []analyze.Site) map[string][]analyze.Site {
+	files := map[string][]analyze.Site{}
+	for _, p := range slices.Compact(slices.SortedFunc(slices.Values(sites), compareSites)) {
+		files[p.File] = append(files[p.File], p)
 	}
 	return files
 }
 
 // matchFiles maps files of b to files of a, taking the likeliest pairs first.
-func matchFiles(a, b map[string][]place) map[string]string {
+func matchFiles(a, b map[string][]analyze.Site) map[string]string {
 	type pair struct {
 		a, b    string
 		suffix  int
@@ -60,8 +54,8 @@ func matchFiles(a, b map[string][]place) map[string]string {
 		sharing[baseName(file)] = append(sharing[baseName(file)], file)
 	}
 	var pairs []pair
-	for fileB, places := range b {
-		cluesB := clues(places)
+	for fileB, sites := range b {
+		cluesB := clues(sites)
 		candidates := slices.Clone(sharing[baseName(fileB)])
 		for clue := range cluesB {
 			candidates = append(candidates, sharing[clue]...)
@@ -70,7 +64,7 @@ func matchFiles(a, b map[string][]place) map[string]string {
 		for _, fileA := range slices.Compact(candidates) {
 			p := pair{fileA, fileB, commonSuffix(fileA, fileB), overlap(cluesA[fileA], cluesB)}
 			// A base name alone says little where every package has a utils.py.
-			if p.suffix >= 2 || fileA == fileB || p.content >= 0.3 || p.suffix == 1 && shareFunction(a[fileA], places) {
+			if p.suffix >= 2 || fileA == fileB || p.content >= 0.3 || p.suffix == 1 && shareFunction(a[fileA], sites) {
 				pairs = append(pairs, p)
 			}
 		}
@@ -88,17 +82,17 @@ func matchFiles(a, b map[string][]place) map[string]string {
 }
 
 // clues are what recognises a file that was renamed: its lines' text, or failing that their positions.
-func clues(places []place) map[string]bool {
+func clues(sites []analyze.Site) map[string]bool {
 	set := map[string]bool{}
-	for _, p := range places {
-		set[p.function+"\n"+cmp.Or(p.text(), strconv.Itoa(p.line))] = true
+	for _, p := range sites {
+		set[p.Function+"\n"+cmp.Or(textOf(p), strconv.Itoa(p.Line))] = true
 	}
 	return set
 }
 
-func shareFunction(a, b []place) bool {
-	return slices.ContainsFunc(a, func(x place) bool {
-		return slices.ContainsFunc(b, func(y place) bool { return x.function == y.function })
+func shareFunction(a, b []analyze.Site) bool {
+	return slices.ContainsFunc(a, func(x analyze.Site) bool {
+		return slices.ContainsFunc(b, func(y analyze.Site) bool { return x.Function == y.Function })
 	})
 }
 
@@ -130,17 +124,17 @@ func commonSuffix(a, b string) (parts int) {
 	return parts
 }
 
-// matchLines pairs the places of two versions of a file, each given in order.
-func matchLines(a, b []place, matches map[place]place) {
-	taken := map[place]bool{}
-	pair := func(x, y place) { matches[y], taken[x] = x, true }
+// matchLines pairs the sites of two versions of a file, each given in order.
+func matchLines(a, b []analyze.Site, matches map[analyze.Site]analyze.Site) {
+	taken := map[analyze.Site]bool{}
+	pair := func(x, y analyze.Site) { matches[y], taken[x] = x, true }
 	unmatched := func() {
-		a = slices.DeleteFunc(slices.Clone(a), func(p place) bool { return taken[p] })
-		b = slices.DeleteFunc(slices.Clone(b), func(p place) bool { _, matched := matches[p]; return matched })
+		a = slices.DeleteFunc(slices.Clone(a), func(p analyze.Site) bool { return taken[p] })
+		b = slices.DeleteFunc(slices.Clone(b), func(p analyze.Site) bool { _, matched := matches[p]; return matched })
 	}
 
 	// A line whose text occurs once on each side is the same line, wherever it moved.
-	textsA, textsB := groupBy(a, place.text), groupBy(b, place.text)
+	textsA, textsB := groupBy(a, textOf), groupBy(b, textOf)
 	for text, inB := range textsB {
 		if inA := textsA[text]; text != "" && len(inA) == 1 && len(inB) == 1 {
 			pair(inA[0], inB[0])
@@ -148,14 +142,14 @@ func matchLines(a, b []place, matches map[place]place) {
 	}
 	unmatched()
 
-	function := func(p place) string { return p.function }
+	function := func(p analyze.Site) string { return p.Function }
 	functionsA := groupBy(a, function)
 	for name, inB := range groupBy(b, function) {
 		align(functionsA[name], inB, pair)
 	}
 }
 
-func (p place) text() string { return strings.Join(strings.Fields(p.source), " ") }
+func textOf(p analyze.Site) string { return strings.Join(strings.Fields(p.Source), " ") }
 
 func groupBy[T any, K comparable](items []T, key func(T) K) map[K][]T {
 	groups := map[K][]T{}
@@ -166,14 +160,14 @@ func groupBy[T any, K comparable](items []T, key func(T) K) map[K][]T {
 }
 
 // align pairs lines of one function so that their order is kept and their likeness is greatest.
-func align(a, b []place, pair func(a, b place)) {
+func align(a, b []analyze.Site, pair func(a, b analyze.Site)) {
 	const mostCells = 250_000 // generated code can have functions of any length
 	if len(a)*len(b) > mostCells {
-		lines := groupBy(a, func(p place) int { return p.line })
+		lines := groupBy(a, func(p analyze.Site) int { return p.Line })
 		for _, y := range b {
-			if same := lines[y.line]; len(same) > 0 && likeness(same[0], y) > 0 {
+			if same := lines[y.Line]; len(same) > 0 && likeness(same[0], y) > 0 {
 				pair(same[0], y)
-				lines[y.line] = same[1:]
+				lines[y.Line] = same[1:]
 			}
 		}
 		return
@@ -201,15 +195,15 @@ func align(a, b []place, pair func(a, b place)) {
 }
 
 // likeness is positive if two lines of one function may be the same line.
-func likeness(a, b place) float64 {
-	near := 1 / float64(1+max(a.line-b.line, b.line-a.line))
+func likeness(a, b analyze.Site) float64 {
+	near := 1 / float64(1+max(a.Line-b.Line, b.Line-a.Line))
 	switch {
-	case a.source == "" || b.source == "":
+	case a.Source == "" || b.Source == "":
 		return 1 + near/1000 // more pairs in order beat fewer at equal numbers: a shift can make those collide
-	case a.text() == b.text():
+	case textOf(a) == textOf(b):
 		return 4 + near
 	}
-	if edited := overlap(words(a.source), words(b.source)); edited >= 0.5 {
+	if edited := overlap(words(a.Source), words(b.Source)); edited >= 0.5 {
 		return 2*edited + near
 	}
 	return 0

@@ -22,6 +22,8 @@ type Panel struct {
 	Stack *Stack `json:"stack,omitempty"`
 	Lines []Line `json:"lines,omitempty"`
 	Marks []Mark `json:"marks,omitempty"`
+	// Ceiling is the least height of its axis, so that panels can share a scale.
+	Ceiling int64 `json:"-"`
 }
 
 // Line is a curve that holds each value until the next.
@@ -82,8 +84,8 @@ func (s *Stack) Totals() []int64 {
 	return totals
 }
 
-// highest returns the greatest value that the panel shows.
-func (p Panel) highest() (top int64) {
+// Highest returns the greatest value that the panel shows.
+func (p Panel) Highest() (top int64) {
 	raise := func(values []int64) {
 		for _, y := range values {
 			top = max(top, y)

@@ -61,8 +61,11 @@ func (cv curves) Plot(c draw.Canvas, p *plot.Plot) {
 			c.FillPolygon(translucent(cv.theme.color(line.Color), 0x40), append(stairs(line.X, line.Y), lower...))
 		}
 	}
-	// The first line matters most, so it is drawn last.
-	for _, line := range slices.Backward(cv.panel.Lines) {
+	// The first line matters most, so it is drawn late, but a dashed one shows only on top.
+	lines := slices.Clone(cv.panel.Lines)
+	slices.Reverse(lines)
+	solid := slices.DeleteFunc(slices.Clone(lines), func(l Line) bool { return l.Dashed })
+	for _, line := range append(solid, slices.DeleteFunc(lines, func(l Line) bool { return !l.Dashed })...) {
 		points := stairs(line.X, line.Y)
 		if len(points) == 1 {
 			c.DrawGlyphNoClip(draw.GlyphStyle{Color: cv.theme.color(line.Color), Radius: 1.5, Shape: draw.CircleGlyph{}}, points[0])

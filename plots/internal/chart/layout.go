@@ -101,7 +101,7 @@ func (l *layout) newAxes(panel Panel, last bool) *plot.Plot {
 		axis.Label.TextStyle.Font, axis.Label.TextStyle.Color = l.label.Font, l.label.Color
 		axis.Label.Padding = 2
 	}
-	byteAxis(&p.Y, panel.highest())
+	byteAxis(&p.Y, max(panel.Highest(), panel.Ceiling))
 	p.X.Min, p.X.Max = l.from, l.to
 	label, marks := l.progressAxis(l.from, l.to, max(2, int((l.right-l.left)/45)))
 	p.X.Tick.Marker = marks

@@ -7,7 +7,7 @@ func (c Chart) Reduce(columns int) Chart {
 	column := func(x float64) int { return int((x - from) / (to - from) * float64(columns)) }
 	panels := make([]Panel, len(c.Panels))
 	for i, panel := range c.Panels {
-		panels[i] = Panel{Title: panel.Title, Marks: thinMarks(panel.Marks, column)}
+		panels[i] = Panel{Title: panel.Title, Ceiling: panel.Ceiling, Marks: thinMarks(panel.Marks, column)}
 		if panel.Stack != nil {
 			panels[i].Stack = panel.Stack.reduce(column)
 		}

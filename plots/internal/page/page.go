@@ -9,7 +9,8 @@ type Page struct {
 	Subtitles       []string
 	Facts           []Fact
 	Warnings        []string
-	Verdicts        []Verdict
+	Verdict         string
+	Healthy         bool
 	Findings        []Finding
 	FindingsLeftOut int
 	Difference      *Difference
@@ -23,19 +24,13 @@ type Page struct {
 // Fact is a labelled figure or phrase.
 type Fact struct{ Label, Value string }
 
-// Verdict is a sentence about a whole run.
-type Verdict struct {
-	Text    string
-	Healthy bool
-}
-
 // Finding is one card.
 type Finding struct {
-	Problem                       bool
-	Tags, Summary, Holder, Advice string
-	Sources                       []Source
-	Details                       []Fact
-	Path                          *Path
+	Problem               bool
+	Tags, Summary, Advice string
+	Sources               []Source
+	Details               []Fact
+	Path                  *Path
 }
 
 // Source is a line of the user's program.

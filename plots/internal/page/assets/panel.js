@@ -216,7 +216,7 @@ class Panel {
       const corners = this.stairs(this.stackX, layer.tops);
       fill(layer.color, 1, [...corners, [corners.at(-1)[0], this.floor], [corners[0][0], this.floor]]);
     }
-    for (const line of this.lines.toReversed()) {
+    for (const line of this.lines.toReversed().sort((a, b) => !!a.dashed - !!b.dashed)) {
       const corners = this.stairs(line.x, line.y);
       if (line.low) fill(line.color, 0.25, [...corners, ...this.stairs(line.x, line.low).reverse()]);
       this.stroke(tint(line.color), line.dashed ? [5, 3] : [], through(corners), line.color < 0 ? 1 : 1.5);

@@ -1,0 +1,102 @@
+package diff
+
+import "slices"
+
+// curves is one measure in both runs, at the same steps. Runs without steps have one point.
+type curves struct {
+	steps []uint32
+	a, b  []int64
+}
+
+// tolerance is how far a measure may differ between two runs of one program.
+type tolerance struct {
+	level  int64   // a steady gap
+	growth int64   // a gap that widens, over the run
+	rate   float64 // the share by which the rates of growth may differ
+}
+
+// judge says whether the curves part by more than the tolerance and their own jitter, and where.
+//
+// It compares medians of the run's first, middle and last thirds. A mean or a fitted line would
+// let one validation pass or one collection decide the matter.
+func (c curves) judge(allowed tolerance) (differs, widens bool, partsAt uint32) {
+	gaps := make([]int64, len(c.a))
+	for i := range gaps {
+		gaps[i] = c.b[i] - c.a[i]
+	}
+	noise := 3 * jitter(gaps)
+	early, middle, late := thirds(gaps)
+	rateA, rateB := c.rate(c.a), c.rate(c.b)
+	widening := late - early
+	sustained := func(part int64) bool { return 5*part*sign(widening) >= abs(widening) }
+	widens = abs(widening) > max(allowed.growth, noise) && sustained(middle-early) && sustained(late-middle) &&
+		float64(abs(rateB-rateA)) >= allowed.rate*float64(max(abs(rateA), abs(rateB)))
+	if !widens && abs(late) <= max(allowed.level, noise) {
+		return false, false, 0
+	}
+	if len(c.steps) == 0 {
+		return true, false, 0
+	}
+	// A gap that is far smaller than the one that counts, or of the other sign, is not yet that one.
+	direction, base := sign(late), int64(0)
+	if widens {
+		direction = sign(widening)
+		if perStep := abs(rateB - rateA); abs(gaps[0]) > 2*perStep*int64(c.steps[0]) || gaps[0]*direction < 0 {
+			base = gaps[0]
+		}
+	} else {
+		noise = max(noise, abs(late)/20)
+	}
+	from := len(gaps) - 1 - len(gaps)/6
+	for from > 0 && (gaps[from-1]-base)*direction > noise {
+		from--
+	}
+	return true, widens, c.steps[from]
+}
+
+// rate is the growth per step between the run's first and last thirds.
+func (c curves) rate(values []int64) int64 {
+	steps := make([]int64, len(c.steps))
+	for i, step := range c.steps {
+		steps[i] = 2 * int64(step) // a median may fall between two steps
+	}
+	if len(steps) < 3 {
+		return 0
+	}
+	first, _, last := thirds(steps)
+	early, _, late := thirds(values)
+	return 2 * (late - early) / (last - first)
+}
+
+func thirds(values []int64) (early, middle, late int64) {
+	n, third := len(values), len(values)/3
+	if third == 0 {
+		return values[n-1], values[n-1], values[n-1]
+	}
+	return median(values[:third]), median(values[third : n-third]), median(values[n-third:])
+}
+
+func median(values []int64) int64 {
+	sorted := slices.Sorted(slices.Values(values))
+	low, high := sorted[(len(sorted)-1)/2], sorted[len(sorted)/2]
+	return low + (high-low)/2
+}
+
+// jitter is how much a curve usually departs, from one point to the next, from its usual course.
+func jitter(values []int64) int64 {
+	const fewestPoints = 6
+	if len(values) < fewestPoints {
+		return 0
+	}
+	moves := make([]int64, len(values)-1)
+	for i := range moves {
+		moves[i] = values[i+1] - values[i]
+	}
+	usual := median(moves)
+	for i := range moves {
+		moves[i] = abs(moves[i] - usual)
+	}
+	return median(moves)
+}
+
+func sign(n int64) int64 { return max(-1, min(1, n)) }

@@ -1,0 +1,48 @@
+package diff
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gradtrace/gradtrace/internal/term"
+)
+
+// Label names the measure in full: "rank 1 cuda:0 live tensors".
+func (m Measure) Label() string { return term.Join(" ", m.Process, m.Device, m.Name) }
+
+// Verdict words the judgement, and is empty if the runs do not differ in this measure.
+func (m Measure) Verdict() string {
+	switch {
+	case m.Widens:
+		return fmt.Sprintf("diverges from step %d", m.PartsAt)
+	case m.PartsAt > 0:
+		return fmt.Sprintf("differs from step %d", m.PartsAt)
+	case m.Differs:
+		return "differs"
+	}
+	return ""
+}
+
+// Place names the owner's process and device.
+func (o Owner) Place() string { return term.Join(" ", o.Process, o.Device) }
+
+// Evidence gives the owner's main node and site, unless its name does.
+func (o Owner) Evidence() string {
+	return term.Join(", ", slices.DeleteFunc([]string{cmp.Or(o.Nodes...), o.Site.String()}, func(s string) bool { return strings.Contains(o.Name, s) })...)
+}
+
+// ByDevice splits owners by process and device, keeping their order. Each group adds up to its device's bytes.
+func ByDevice(owners []Owner) (groups [][]Owner) {
+	positions := map[string]int{}
+	for _, owner := range owners {
+		if _, known := positions[owner.Place()]; !known {
+			positions[owner.Place()] = len(groups)
+			groups = append(groups, nil)
+		}
+		i := positions[owner.Place()]
+		groups[i] = append(groups[i], owner)
+	}
+	return groups
+}

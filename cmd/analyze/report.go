@@ -1,0 +1,25 @@
+package main
+
+import (
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gradtrace/gradtrace/plots"
+)
+
+func init() { register(reportCommand) }
+
+func reportCommand() *cobra.Command {
+	var output string
+	cmd := &cobra.Command{
+		Use:   "report TRACE...",
+		Short: "Write the findings, timeline and peak as one HTML file; two traces are also compared",
+		Args:  traceArgs(1, 0),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return writeStudy(cmd, args, output, func(study *plots.Study, w io.Writer) error { return study.WriteReport(cmd.Context(), w) })
+		},
+	}
+	cmd.Flags().StringVarP(&output, "output", "o", "report.html", "the `file` to write")
+	return cmd
+}

@@ -1,0 +1,217 @@
+package plots
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/gradtrace/gradtrace/analyze"
+	"github.com/gradtrace/gradtrace/analyze/diff"
+	"github.com/gradtrace/gradtrace/internal/term"
+	"github.com/gradtrace/gradtrace/plots/internal/chart"
+	"github.com/gradtrace/gradtrace/plots/internal/page"
+)
+
+// MaxReportBytes is the size that a report stays under, whatever its traces.
+const MaxReportBytes = 4_500_000
+
+// detail bounds every list of a report, and so its size.
+type detail struct {
+	columns int // of a timeline
+	tracks  int // that get a timeline and a peak of their own
+	rows    int // of a table
+	bars    int // of a flame graph, or of the segments
+	cards   int // findings, warnings, and errors
+	text    int // characters of any one string
+}
+
+var fullDetail = detail{columns: analyze.MaxBins, tracks: 6, rows: 200, bars: 3000, cards: 40, text: longestText}
+
+func (d detail) halved() detail {
+	half := func(n, least int) int { return max(n/2, least) }
+	return detail{half(d.columns, 64), max(d.tracks-1, 1), half(d.rows, 5), half(d.bars, 50), half(d.cards, 2), half(d.text, 200)}
+}
+
+// WriteReport writes one HTML file that needs no network. A study of two traces also gets their diff.
+func (s *Study) WriteReport(ctx context.Context, w io.Writer) error {
+	r := &report{Study: s, tracks: s.tracks(analyze.Filter{}), detail: fullDetail}
+	if err := r.look(ctx); err != nil {
+		return err
+	}
+	for {
+		content := r.page()
+		tidy(&content, r.text)
+		html, err := content.Render()
+		if err != nil {
+			return err
+		}
+		if len(html) <= MaxReportBytes || r.detail == r.halved() {
+			_, err = w.Write(html)
+			return err
+		}
+		r.detail = r.halved()
+	}
+}
+
+// report is a Study with what only a report needs.
+type report struct {
+	*Study
+	detail
+	tracks      []track
+	peaks, ends map[*run][]*analyze.Snapshot
+	difference  *diff.Result
+}
+
+// look takes the snapshots of the tracks that may be shown in detail.
+func (r *report) look(ctx context.Context) (err error) {
+	r.peaks, r.ends = map[*run][]*analyze.Snapshot{}, map[*run][]*analyze.Snapshot{}
+	for _, t := range r.detailed() {
+		if _, taken := r.peaks[t.run]; taken {
+			continue
+		}
+		if r.peaks[t.run], err = t.run.trace.Snapshots(ctx, analyze.AtPeak(), analyze.Filter{}); err != nil {
+			return err
+		}
+		if r.ends[t.run], err = t.run.trace.Snapshots(ctx, analyze.AtEnd(), analyze.Filter{}); err != nil {
+			return err
+		}
+	}
+	if len(r.runs) == 2 && len(r.runs[0].timeline.Processes) > 0 && len(r.runs[1].timeline.Processes) > 0 {
+		r.difference, err = diff.Compare(ctx, r.runs[0].trace, r.runs[1].trace, diff.Options{Findings: r.explained.Findings})
+	}
+	return err
+}
+
+func (r *report) detailed() (tracks []track) {
+	for _, i := range notable(r.tracks, r.detail.tracks) {
+		tracks = append(tracks, r.tracks[i])
+	}
+	return tracks
+}
+
+func (r *report) page() page.Page {
+	content := page.Page{
+		Timelines: r.timelines(), Peaks: r.peakSections(), Exhaustions: r.exhaustions(),
+		Processes: r.processTable(), Environment: r.environmentTables(),
+	}
+	r.addHeader(&content)
+	r.addFindings(&content)
+	if r.difference != nil {
+		content.Difference = r.differenceSection()
+	}
+	return content
+}
+
+func (r *report) addHeader(content *page.Page) {
+	command := func(of *run) string {
+		if i := slices.IndexFunc(r.tracks, func(t track) bool { return t.run == of }); i >= 0 {
+			return strings.Join(r.tracks[i].Info.Command, " ")
+		}
+		return ""
+	}
+	switch first := r.runs[0]; len(r.runs) {
+	case 1:
+		content.Title, content.Subtitles = "Memory of "+first.name, []string{command(first)}
+	case 2:
+		content.Title = fmt.Sprintf("Memory of %s and %s", first.name, r.runs[1].name)
+		for i, of := range r.runs {
+			content.Subtitles = append(content.Subtitles, fmt.Sprintf("%c: %s  %s", 'A'+i, of.name, command(of)))
+		}
+	default:
+		content.Title, content.Subtitles = fmt.Sprintf("Memory of %s and %d more traces", first.name, len(r.runs)-1), []string{command(first)}
+	}
+
+	for _, of := range r.runs {
+		for _, warning := range of.trace.Warnings() {
+			if len(r.runs) > 1 {
+				warning = of.name + ": " + warning
+			}
+			content.Warnings = append(content.Warnings, warning)
+		}
+	}
+	if more := len(content.Warnings) - r.cards; more > 0 {
+		content.Warnings = append(content.Warnings[:r.cards], fmt.Sprintf("and %d more warnings", more))
+	}
+	if r.difference == nil {
+		content.Facts = r.facts()
+	}
+}
+
+// facts gives the highest figures among the tracks.
+func (r *report) facts() []page.Fact {
+	var cpu, card, reserved, resident int64
+	var steps uint32
+	for _, t := range r.tracks {
+		resident, steps = max(resident, t.peakRSS()), max(steps, t.Steps)
+		for _, d := range t.Devices {
+			if reserved = max(reserved, d.PeakReserved.Bytes); d.Device.Index() < 0 {
+				cpu = max(cpu, d.Peak.Bytes)
+			} else {
+				card = max(card, d.Peak.Bytes)
+			}
+		}
+	}
+	var facts []page.Fact
+	for _, size := range []analyze.Part{
+		{Name: "Peak on a card", Bytes: card}, {Name: "Peak of CPU tensors", Bytes: cpu},
+		{Name: "Peak reserved", Bytes: reserved}, {Name: "Peak RSS", Bytes: resident},
+	} {
+		if size.Bytes > 0 {
+			facts = append(facts, page.Fact{Label: size.Name, Value: term.Bytes(size.Bytes)})
+		}
+	}
+	if len(r.tracks) > 1 {
+		facts = append(facts, page.Fact{Label: "Processes", Value: countCell(int64(len(r.tracks))).Text})
+	}
+	first := r.runs[0].timeline
+	return append(facts, page.Fact{Label: "Steps", Value: countCell(int64(steps)).Text}, page.Fact{Label: "Length", Value: term.Seconds(first.End - first.Start)})
+}
+
+func (r *report) timelines() (timelines []page.Timeline) {
+	const fewestColumns = 256
+	add := func(timeline *page.Timeline, name string, figure chart.Chart, columns int) {
+		if len(figure.Panels) > 0 {
+			timeline.Views = append(timeline.Views, page.View{Name: name, Chart: figure.Reduce(columns)})
+		}
+	}
+	if len(r.tracks) > 1 {
+		together := page.Timeline{Subject: fmt.Sprintf("all %d together", len(r.tracks))}
+		// Of a great many tracks, a spread stands for the ordinary ones.
+		shown, stride := r.detailed(), 1+len(r.tracks)/r.rows
+		for i := 0; i < len(r.tracks); i += stride {
+			if !slices.ContainsFunc(shown, func(t track) bool { return t.ProcessTimeline == r.tracks[i].ProcessTimeline }) {
+				shown = append(shown, r.tracks[i])
+			}
+		}
+		if stride == 1 {
+			shown = r.tracks
+		} else {
+			together.Subject = fmt.Sprintf("%d of %d together", len(shown), len(r.tracks))
+		}
+		columns := min(r.columns, max(fewestColumns, 4*r.columns/len(shown)))
+		if !slices.ContainsFunc(shown, func(t track) bool { return t.Steps == 0 }) {
+			add(&together, "by step", view{byStep: true}.overlay(shown), columns)
+		}
+		add(&together, "by time", view{}.overlay(shown), columns)
+		timelines = append(timelines, together)
+	}
+	for _, t := range r.detailed() {
+		timeline := page.Timeline{Subject: t.label}
+		t.label = ""
+		stacks := []Stack{StackOwner, StackRole, StackHolder}
+		if len(t.Censuses) == 0 || t.Steps == 0 {
+			stacks = stacks[:2]
+		}
+		for _, stack := range stacks {
+			add(&timeline, "by "+string(stack), view{}.stacks([]track{t}, []Stack{stack, StackHost}), r.columns)
+		}
+		add(&timeline, "curves", view{}.curves(t), r.columns)
+		if t.Steps > 1 {
+			add(&timeline, "each step's peak, by owner", view{byStep: true}.stacks([]track{t}, []Stack{StackOwner, StackHost}), r.columns)
+		}
+		timelines = append(timelines, timeline)
+	}
+	return slices.DeleteFunc(timelines, func(timeline page.Timeline) bool { return len(timeline.Views) == 0 })
+}

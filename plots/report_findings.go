@@ -1,0 +1,81 @@
+package plots
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/gradtrace/gradtrace/analyze"
+	"github.com/gradtrace/gradtrace/internal/term"
+	"github.com/gradtrace/gradtrace/plots/internal/chart"
+	"github.com/gradtrace/gradtrace/plots/internal/page"
+)
+
+func (r *report) addFindings(content *page.Page) {
+	content.Verdict, content.Healthy = term.Count(r.explained.Problems(), "problem")+" found.", r.explained.Problems() == 0
+	findings := r.explained.Findings
+	content.FindingsLeftOut = max(0, len(findings)-r.cards)
+	for _, f := range findings[:min(len(findings), r.cards)] {
+		card := page.Finding{
+			Problem: f.Severity == analyze.Problem, Tags: term.Join(" · ", string(f.Kind), f.Device.String(), r.whose(f)),
+			Summary: f.Summary, Advice: f.Advice, Path: pathOf(f, r.cards),
+		}
+		const mostLines = 5
+		for _, site := range f.Sites[:min(len(f.Sites), mostLines)] {
+			card.Sources = append(card.Sources, page.Source{Place: term.Join(" in ", site.String(), site.Function), Text: site.Source})
+		}
+		for _, detail := range f.Details {
+			// The lines are shown whole below, so a detail need not quote them.
+			for _, site := range f.Sites[:len(card.Sources)] {
+				if site.Source != "" && strings.Contains(detail.Text, site.String()) {
+					detail.Text = strings.TrimSpace(strings.TrimSuffix(detail.Text, site.Source))
+				}
+			}
+			card.Details = append(card.Details, page.Fact{Label: detail.Label, Value: detail.Text})
+		}
+		content.Findings = append(content.Findings, card)
+	}
+}
+
+// whose names the processes that have a finding, if the report has more than one.
+func (r *report) whose(f analyze.Finding) string {
+	const mostNamed = 4
+	if len(r.explained.Processes) < 2 {
+		return ""
+	}
+	var names []string
+	for i, p := range append([]analyze.Process{f.Process}, f.Also...) {
+		if i == mostNamed {
+			return strings.Join(names, ", ") + " and " + term.Count(len(f.Also)+1-mostNamed, "other")
+		}
+		name := p.Label()
+		if at := slices.IndexFunc(r.tracks, func(t track) bool {
+			return t.PID == p.PID && t.ID == p.ID && t.Process.Host == p.Host && (i > 0 || t.run.path == f.Trace)
+		}); at >= 0 {
+			name = cmp.Or(r.tracks[at].label, name)
+		}
+		names = append(names, name)
+	}
+	return strings.Join(names, ", ")
+}
+
+func pathOf(f analyze.Finding, most int) *page.Path {
+	if len(f.Path) == 0 {
+		return nil
+	}
+	colors := map[string]chart.Color{
+		"scope": chart.Muted, "object": 2, "tensor": kindColors[analyze.OwnerTensor], "node": kindColors[analyze.OwnerNode], "block": 3, "more": chart.Muted,
+	}
+	path := &page.Path{Cycle: f.Cycle}
+	for _, link := range f.Path[:min(len(f.Path), max(most, 16))] {
+		hop := page.Hop{Edge: link.Via, Label: cmp.Or(link.Label, link.Kind), Color: colors[link.Kind]}
+		if link.Bytes > 0 {
+			hop.Detail = term.Bytes(link.Bytes)
+		}
+		if site := link.Site.String(); site != "" {
+			hop.Detail = term.Join(", ", hop.Detail, "made at "+site)
+		}
+		path.Hops = append(path.Hops, hop)
+	}
+	return path
+}
