@@ -241,7 +241,7 @@ func (from *shotBlock) resolve(defs *live.Definitions, holder *holders.Holder, i
 	b.Module = cmp.Or(b.Module, defs.Module(cmp.Or(defs.ModuleOf(stack), defs.ModuleOf(from.Producer.Stack))))
 	if b.Kind == OwnerTensor {
 		switch {
-		case holder != nil && holder.Named() && !inferred:
+		case holder != nil && holder.Named() && !inferred && (b.Backward == "" || holder.OfUser()):
 			b.Name = holder.Name
 		case b.Backward != "":
 			b.Name = "made by " + b.Backward

@@ -83,6 +83,10 @@ func (in *inquiry) addHostGrowth(findings []analyze.Finding, causes []*cause) []
 		heap = climb{}
 	}
 
+	if !slices.ContainsFunc(in.HostByStep, func(h analyze.HostPoint) bool { return h.HasHeap }) && in.likelyPin(findings) != nil {
+		objects = anonymous // with no figures from the allocator, all that is known is the sum
+	}
+
 	// Each kept node and tensor has a share of the heap beside its data, up to about this much.
 	const overhead = 4 * kib
 	var explained float64

@@ -109,7 +109,7 @@ func (in *inquiry) highPeak(peak *analyze.Snapshot, way excess, blocks []analyze
 		} else if b.Kind == analyze.OwnerNode {
 			nodes[b.Name] += b.Bytes
 		}
-		if b.Holder != "" && b.Holder[0] != '(' && !b.Kind.IsRole() {
+		if b.Holder != "" && b.Holder[0] != '(' && !b.Kind.IsRole() && b.Backward == "" {
 			holders[b.Holder] += b.Bytes
 		}
 	}
@@ -145,9 +145,12 @@ func (in *inquiry) addTables(f *analyze.Finding, sites *siteList, peak *analyze.
 		if b.Kind == analyze.OwnerParameter {
 			sites.add(b.Site)
 		}
-		if b.Kind.IsRole() {
+		switch {
+		case b.Kind.IsRole():
 			tables = append(tables, string(b.Kind)+" "+b.Name)
-		} else {
+		case b.Backward != "":
+			tables = append(tables, "a temporary of "+b.Backward)
+		default:
 			tables = append(tables, b.Name)
 		}
 	}

@@ -49,6 +49,11 @@ func (h *Holder) Named() bool {
 	return h.Kind == Reference || slices.ContainsFunc(h.Members, (*Holder).Named)
 }
 
+// OfUser reports whether the holder, or any member of it, is among the user's own variables.
+func (h *Holder) OfUser() bool {
+	return h.Kind == Reference && h.Path.OfUser || slices.ContainsFunc(h.Members, (*Holder).OfUser)
+}
+
 // Analysis is the holder of every vertex of a census.
 type Analysis struct {
 	*live.Census

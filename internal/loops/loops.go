@@ -1,8 +1,8 @@
 // Package loops finds the main loop of a program that has no optimizer, from the order in which
 // its lines allocate and call backward.
 //
-// Each line votes for a number of iterations: its count, divided by the length of the pattern in
-// the distances between its events, since a line may run several times an iteration. The loop is
+// Each line votes for a number of iterations: its count, and also its count divided by the length
+// of the pattern in the distances between its events, since it may run several times in each. The loop is
 // the outermost one that repeats often enough to be judged. Wall time plays no part, so the answer
 // is the same on a busy machine.
 package loops
@@ -97,13 +97,12 @@ func (f *Finder) Period(defs *live.Definitions) (Period, bool) {
 		if len(positions) < fewestIterations {
 			continue
 		}
-		every := pattern(positions)
-		skip := len(positions) % every
-		if skip > 0 && every > 1 && cutShort(positions, every) {
-			skip = 0
-		}
-		v := vote{Period{line: at, skip: skip, every: every}, len(positions) / every, positions[skip], 0}
-		if v.iterations >= fewestIterations {
+		for _, every := range slices.Compact([]int{1, pattern(positions)}) {
+			skip := len(positions) % every
+			if skip > 0 && cutShort(positions, every) {
+				skip = 0
+			}
+			v := vote{Period{line: at, skip: skip, every: every}, len(positions) / every, positions[skip], 0}
 			v.last = positions[skip+(v.iterations-1)*every]
 			votes, widest = append(votes, v), max(widest, v.reach())
 		}
@@ -113,16 +112,16 @@ func (f *Finder) Period(defs *live.Definitions) (Period, bool) {
 	if len(votes) == 0 {
 		return Period{}, false
 	}
-	slices.SortFunc(votes, func(a, b vote) int { return cmp.Compare(a.first, b.first) })
+	slices.SortFunc(votes, func(a, b vote) int { return cmp.Or(cmp.Compare(a.first, b.first), cmp.Compare(a.every, b.every)) })
 
 	backward := slices.DeleteFunc(slices.Clone(votes), func(v vote) bool { return v.line.kind != trace.KindBackward })
 	voters := votes
 	if len(backward) > 0 {
 		voters = backward
 	}
-	iterations := mainLoop(voters, defs)
+	iterations := mainLoop(voters, votes, defs)
 	// The loop's first line is where the least is in flight.
-	begins := votes[slices.IndexFunc(votes, func(v vote) bool { return v.iterations == iterations || v.iterations == iterations+1 })]
+	begins := votes[slices.IndexFunc(votes, func(v vote) bool { return v.iterations == iterations })]
 	begins.Backward = len(backward) > 0
 	return begins.Period, true
 }
@@ -162,14 +161,23 @@ func cutShort(positions []int32, every int) bool {
 }
 
 // mainLoop returns the number of iterations of the outermost loop that has enough of them.
-func mainLoop(votes []vote, defs *live.Definitions) int {
+func mainLoop(votes, all []vote, defs *live.Definitions) int {
 	byCount := slices.SortedStableFunc(slices.Values(votes), func(a, b vote) int { return cmp.Compare(b.iterations, a.iterations) })
-	chosen := byCount[0]
+	chosen, refused := byCount[0], map[int]bool{}
 	for _, outer := range byCount {
 		// A line that misses a few iterations, such as the first, is in the same loop.
 		rarer := float64(outer.iterations) < 0.6*float64(chosen.iterations)
-		if rarer && outer.iterations >= enoughIterations && !conditional(outer, chosen, defs) {
+		if !rarer || outer.iterations < enoughIterations || refused[outer.iterations] {
+			continue
+		}
+		// A pattern may be only the trace that a conditional line leaves in the others.
+		lines := slices.DeleteFunc(slices.Clone(all), func(v vote) bool { return v.every > 1 || v.iterations != outer.iterations })
+		if i := slices.IndexFunc(lines, func(v vote) bool { return !conditional(v, chosen, defs) }); i >= 0 {
+			chosen = lines[i]
+		} else if len(lines) == 0 {
 			chosen = outer
+		} else {
+			refused[outer.iterations] = true
 		}
 	}
 	// Of the lines in that loop, most run exactly once an iteration.
