@@ -117,7 +117,7 @@ func (c *compaction) catchUp() error {
 	if err != nil {
 		return err
 	}
-	defer r.Close() //nolint:errcheck // it owns no file
+	defer r.Close()
 	return c.copy(r, c.copied)
 }
 

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gradtrace/gradtrace/analyze"
+	"github.com/gradtrace/gradtrace/analyze/explain"
 	"github.com/gradtrace/gradtrace/internal/live"
 	"github.com/gradtrace/gradtrace/internal/tracefile"
 	"github.com/gradtrace/gradtrace/trace"
@@ -149,9 +151,25 @@ func record(t *testing.T, events []trace.Event, maxSize int64) tracetest.Events 
 	return kept
 }
 
+// checkLeakIsNamed expects explain to blame the training's list, at its true rate, and nothing else.
+func checkLeakIsNamed(t *testing.T, events []trace.Event, bytesPerStep int64) {
+	t.Helper()
+	opened, err := analyze.Open(t.Context(), tracetest.WriteFile(t, events))
+	must(t, err)
+	result, err := explain.Explain(t.Context(), opened)
+	must(t, err, opened.Close())
+	if found := result.Findings; len(found) != 1 || found[0].Holder != "history[*]" || found[0].BytesPerStep != bytesPerStep {
+		t.Errorf("findings: %+v", found)
+	}
+}
+
 func TestLongRunStaysUnderItsLimitAndExact(t *testing.T) {
 	const maxSize = 256 << 10
-	events := tracetest.Training{Steps: 1000, Layers: 32, Ranks: 2, Leak: 100, Spike: 77}.Events()
+	events := tracetest.Training{Steps: 1000, Layers: 32, Ranks: 2, Leak: 64 << 10}.Events()
+	// The peak lasts for one event, early in the run.
+	early := slices.IndexFunc(events, func(e trace.Event) bool { return e.Kind == trace.KindStep && e.ID == 76 }) + 1
+	spike := trace.Event{Kind: trace.KindAlloc, Process: 1, Time: events[early].Time, ID: 1, Bytes: 1 << 30}
+	events = slices.Insert(events, early, spike, trace.Event{Kind: trace.KindFree, Process: 1, Time: spike.Time, ID: 1})
 	if whole := len(tracetest.Encode(t, events)); whole < 10*maxSize {
 		t.Fatalf("the whole run takes only %d bytes", whole)
 	}
@@ -164,19 +182,21 @@ func TestLongRunStaysUnderItsLimitAndExact(t *testing.T) {
 		if !slices.Equal(blocks(got, p.ID), blocks(want, p.ID)) || got.Process(p.ID).Exit == nil {
 			t.Errorf("process %d ends differently", p.ID)
 		}
-		if got, want := got.Process(p.ID).Memory(trace.CPU).Peak, p.Memory(trace.CPU).Peak; got != want || got.Step != 76 {
+		if got, want := got.Process(p.ID).Memory(trace.CPU).Peak, p.Memory(trace.CPU).Peak; got != want {
 			t.Errorf("process %d peaks at %+v, want %+v", p.ID, got, want)
 		}
 	}
+	checkLeakIsNamed(t, kept, 64<<10)
 }
 
 func TestLiveStateBeyondTheLimitEndsTheTraceHonestly(t *testing.T) {
-	kept := record(t, tracetest.Training{Steps: 20_000, Layers: 1, Leak: 100}.Events(), 128<<10)
+	kept := record(t, tracetest.Training{Steps: 20_000, Layers: 1, Leak: 4096}.Events(), 128<<10)
 	gap := slices.IndexFunc(kept, func(e trace.Event) bool { return e.Kind == trace.KindGap })
 	if gap < 0 || !strings.Contains(kept[gap].Text, "size limit of 128 KiB") {
 		t.Fatal("no gap says why the trace stops")
 	}
-	if p := replay(kept).Process(1); p.Exit == nil || p.Steps < 1000 || p.Memory(trace.CPU).Live < 100*int64(p.Steps) {
+	if p := replay(kept).Process(1); p.Exit == nil || p.Steps < 1000 || p.Memory(trace.CPU).Live < 4096*int64(p.Steps) {
 		t.Errorf("exit %v after %d steps", p.Exit, p.Steps)
 	}
+	checkLeakIsNamed(t, kept, 4096)
 }
