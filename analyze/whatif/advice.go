@@ -83,7 +83,7 @@ func (d *device) cure(ctx context.Context, a *Anatomy) (*remedy, error) {
 func (d *device) setting(r *remedy) string {
 	switch {
 	case d.Source == trace.SourceEngine:
-		return fmt.Sprintf("run with the allocator settings %q", r.config)
+		return fmt.Sprintf("run it with --alloc-conf %q", r.config)
 	case r.config.String() == "":
 		return "unset PYTORCH_CUDA_ALLOC_CONF"
 	default:

@@ -57,6 +57,7 @@ const (
 	BoundCard      Bound = "card"
 	BoundFraction  Bound = "fraction"  // the process's memory fraction; the card itself had room
 	BoundAllocator Bound = "allocator" // the card's size is unknown: Capacity is what was reserved or free
+	BoundAtLeast   Bound = "at-least"  // a memory fraction that the trace does not give: Capacity is the most that was reserved
 )
 
 // Segment is memory that the allocator held: one allocation of the driver, or a run of mapped pages.
@@ -112,9 +113,12 @@ func (d *device) dissect(s *analyze.Snapshot, request Request) *Anatomy {
 	} else {
 		a.Free = a.Capacity - accounted
 	}
-	if d.card.Capped {
+	switch {
+	case d.card.Capped && d.card.Partial:
+		a.Bound = BoundAtLeast
+	case d.card.Capped:
 		a.Bound = BoundFraction
-	} else if d.card.Partial || d.card.Capacity == 0 {
+	case d.card.Partial || d.card.Capacity == 0:
 		a.Bound = BoundAllocator
 	}
 	if d.HasLayout() {

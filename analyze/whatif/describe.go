@@ -27,11 +27,7 @@ func (a *Anatomy) Details() []analyze.Detail {
 	size := term.Bytes
 	var details []analyze.Detail
 	add := func(label string, words ...string) {
-		if len(details) > 0 && label == details[len(details)-1].Label {
-			details[len(details)-1].Text += "; " + joinWords(words)
-			return
-		}
-		details = append(details, analyze.Detail{Label: label, Text: joinWords(words)})
+		details = append(details, analyze.Detail{Label: label, Text: term.Join(" ", words...)})
 	}
 	add("request", size(a.Requested), prefixed("for ", a.Operator), prefixed("in ", a.Backward), prefixed("at ", a.Site.String()), prefixed("  ", a.Site.Source))
 	if a.Count > 1 {
@@ -41,22 +37,27 @@ func (a *Anatomy) Details() []analyze.Detail {
 	for _, part := range a.Parts() {
 		terms = append(terms, size(part.Bytes)+" "+part.Name)
 	}
-	bound := map[Bound]string{BoundFraction: "(the process's memory fraction)", BoundAllocator: "(the allocator's part; the card's size is unknown)"}[a.Bound]
+	bound := map[Bound]string{
+		BoundFraction:  "(the process's memory fraction)",
+		BoundAllocator: "(the allocator's part; the card's size is unknown)",
+		BoundAtLeast:   "(or somewhat more: the card had room, so a memory fraction was the limit)",
+	}[a.Bound]
 	add("capacity", size(a.Capacity), bound, prefixed("= ", strings.Join(terms, " + ")))
 	for _, owner := range a.Owners[:min(len(a.Owners), ownersShown)] {
 		if owner.Bytes*100 >= a.Live {
-			add("live", size(owner.Bytes), ownerName(owner.Kind, owner.Name), "("+term.Count(owner.Blocks, "block")+")")
+			add("live", size(owner.Bytes), ownerName(owner.Kind, owner.Name), "("+term.Join(", ", term.Count(owner.Blocks, "block"), siteOf(owner))+")")
 		}
 	}
-	if len(a.Segments) > 0 {
-		add("largest free", size(a.LargestFree))
+	if a.LargestFree > 0 {
+		usable := ""
 		if a.LargestUsable != a.LargestFree {
-			add("largest free", size(a.LargestUsable), "in the request's own stream and pool")
+			usable = "(" + size(a.LargestUsable) + " in the request's own stream and pool)"
 		}
+		add("cached", "the largest free block is", size(a.LargestFree), usable)
 	}
 	for _, pin := range a.Pins[:min(len(a.Pins), pinsShown)] {
 		if pin.Stranded*100 >= a.Capacity {
-			add("pinned by", ownerName(pin.Kind, pin.Owner)+":", size(pin.Bytes), "keep", size(pin.Stranded), "in", term.Count(pin.Segments, "segment"))
+			add("pinned by", ownerName(pin.Kind, pin.Owner), "("+size(pin.Bytes), "live):", size(pin.Stranded), "stranded in", term.Count(pin.Segments, "segment"))
 		}
 	}
 	add("verdict", a.Verdict.Phrase()+".", a.Reason)
@@ -77,6 +78,10 @@ func prefixed(prefix, text string) string {
 	return prefix + text
 }
 
-func joinWords(words []string) string {
-	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
+// siteOf returns an owner's line, unless that is its name.
+func siteOf(owner analyze.Owner) string {
+	if site := owner.Site.String(); site != owner.Name {
+		return site
+	}
+	return ""
 }

@@ -21,6 +21,7 @@ type device struct {
 	memory  *live.Memory // at the end of the trace
 	card    requests.Card
 	config  alloc.Config
+	refused int64    // of the card's free bytes, those that the driver would not give at the OOM
 	ignored []string // recorded settings that are not modelled
 	// reproduced is set if a replay with nothing changed does what the real allocator did.
 	reproduced bool
@@ -35,7 +36,25 @@ func describeDevice(q *requests.Sequence, end *live.State) *device {
 	if q.HasLayout() {
 		d.config.Expandable = q.Expandable // the segments know best: PyTorch ignores the setting on some platforms
 	}
+	if q.OOMs.Count > 0 && q.HasLayout() {
+		d.explainRefusal()
+	}
 	return d
+}
+
+// explainRefusal deals with a request that failed though the card had enough free for it. A driver
+// cannot give out its last few MiB. With more to spare than that, the limit was a memory fraction,
+// which a snapshot does not record.
+func (d *device) explainRefusal() {
+	const driverSlack = 64 << 20
+	ooms := &d.OOMs
+	most := ooms.Reserved + d.config.SegmentSize(ooms.Last.Requested) - 1
+	switch spare := d.card.Capacity - d.card.Taken() - most; {
+	case spare > driverSlack && ooms.Last.ID == 0:
+		d.card = requests.Card{Capacity: min(ooms.PeakReserved, most), Capped: true, Partial: true}
+	case spare > 0:
+		d.refused = spare
+	}
 }
 
 // newDevice also checks the replay against the recording. A snapshot does not name its PyTorch,
@@ -76,7 +95,7 @@ func (d *device) scenario(config alloc.Config, capacity int64) requests.Scenario
 	if capacity > 0 {
 		return requests.Scenario{Config: config, Capacity: capacity, Taken: d.ownOverhead()}
 	}
-	s := requests.Scenario{Config: config, Capacity: d.card.Capacity, Taken: d.card.Taken()}
+	s := requests.Scenario{Config: config, Capacity: d.card.Capacity, Taken: d.card.Taken() + d.refused}
 	// Only an OOM tells the limit to the byte. Garbage collection gives memory back by itself.
 	s.Pressures = d.OOMs.Count == 0 && config.GCThreshold == 0
 	if fraction := d.config.MemoryFraction; d.card.Capped && fraction > 0 {
@@ -156,6 +175,7 @@ func (d *device) guesses(question Question, scenario requests.Scenario) []string
 	add(d.MidRun && !d.HasLayout(), "The trace begins mid-run, and does not show how earlier memory was laid out.")
 	add(len(question.Drop) > 0, "Each dropped block is freed one iteration after it was made; the trace cannot tell when it would really die.")
 	add(len(d.ignored) > 0 && question.Settings == nil, "The run had allocator settings that are not modelled: "+strings.Join(d.ignored, ", ")+".")
+	add(d.card.Capped && d.card.Partial && question.Capacity == 0, "A memory fraction limited the run, and the trace does not give it: the replay allows the most that was reserved.")
 	add(d.HasLayout() && !d.reproduced && !d.Incomplete, "A replay with nothing changed differs from what the real allocator did.")
 	return notes
 }
@@ -172,6 +192,10 @@ func (d *device) remarks(r *Replay, question Question, scenario requests.Scenari
 	}
 	if config := scenario.Config; config.GCThreshold > 0 && (config.MemoryFraction == 0 || config.MemoryFraction == 1) {
 		notes = append(notes, "PyTorch ignores garbage_collection_threshold unless a memory fraction is set: add per_process_memory_fraction:0.95, say.")
+	}
+	if fraction := scenario.Config.MemoryFraction; fraction > 0 && fraction < 1 {
+		notes = append(notes, fmt.Sprintf("The memory fraction leaves the allocator %.3g%% of any capacity, so %s of the smallest. --alloc-conf '' lifts it.",
+			100*fraction, term.Bytes(int64(fraction*float64(r.Smallest)))))
 	}
 	if scenario.Capacity == 0 {
 		notes = append(notes, "The trace does not give the card's size, so nothing limits this replay: --capacity does.")

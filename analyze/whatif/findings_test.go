@@ -224,3 +224,26 @@ func TestQuietRuns(t *testing.T) {
 		t.Errorf("a search for the batch size: %+v", findings)
 	}
 }
+
+func TestRequestThatFailedThoughTheCardHadRoom(t *testing.T) {
+	for name, test := range map[string]struct {
+		allowed      uint64
+		free         int64
+		bound        whatif.Bound
+		wantCapacity int64
+	}{
+		"a snapshot does not give the memory fraction": {0, 9000 * mib, whatif.BoundAtLeast, 800 * mib},
+		"the driver keeps its last few MiB":            {1210 * mib, 410 * mib, whatif.BoundCard, 1210 * mib},
+	} {
+		r := newRun(t, alloc.Options{Capacity: 1000 * mib})
+		fragmentThenGrow(r)
+		oom := &r.events[len(r.events)-1]
+		oom.ID, oom.Bytes = test.allowed, test.free
+		if _, a := examine(r); a.Bound != test.bound || a.Capacity != test.wantCapacity || a.Verdict != whatif.VerdictFragmentation {
+			t.Errorf("%s: %+v", name, a)
+		}
+		if replay := ask(t, r.open(), whatif.Question{}); replay.Fits || !replay.Failure.Recorded {
+			t.Errorf("%s: the replay does not fail: %+v", name, replay)
+		}
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/gradtrace/gradtrace/analyze"
 	"github.com/gradtrace/gradtrace/analyze/whatif"
 	"github.com/gradtrace/gradtrace/internal/term"
+	"github.com/gradtrace/gradtrace/trace"
 )
 
 // WhatIf writes each device's replay: whether it fits, then the figures, then what to bear in mind.
@@ -34,7 +35,7 @@ func WhatIf(w io.Writer, answer *whatif.Answer) error {
 		if replay.Estimate {
 			verdict += " (an estimate)"
 		}
-		fmt.Fprintf(&out, "%s %s\n", style.Bold(fmt.Sprintf("%v of %s:", replay.Device, replay.Label())), verdict)
+		fmt.Fprintf(&out, "%s %s\n", style.Bold(deviceOf(replay.Process, replay.Device)+":"), verdict)
 		writeLabelled(&out, style, replayLines(&replay))
 	}
 	_, err := io.WriteString(w, out.String())
@@ -98,19 +99,23 @@ func Anatomies(w io.Writer, anatomies []*whatif.Anatomy) error {
 	style := term.StyleFor(w)
 	var out strings.Builder
 	for _, a := range anatomies {
-		fmt.Fprintf(&out, "\n%s\n", style.Bold(fmt.Sprintf("%v of %s ran out of memory", a.Device, a.Label())))
+		fmt.Fprintf(&out, "\n%s\n", style.Bold(deviceOf(a.Process, a.Device)+" ran out of memory"))
 		writeLabelled(&out, style, a.Details())
 	}
 	_, err := io.WriteString(w, out.String())
 	return err
 }
 
-func writeLabelled(out *strings.Builder, style term.Style, lines []analyze.Detail) {
-	width := 0
-	for _, line := range lines {
-		width = max(width, len(line.Label))
+// deviceOf names a process's device. A snapshot does not say which process it is of.
+func deviceOf(p analyze.Process, device trace.Device) string {
+	if p.PID == 0 && p.Rank == nil {
+		return device.String()
 	}
+	return device.String() + " of " + p.Label()
+}
+
+func writeLabelled(out *strings.Builder, style term.Style, lines []analyze.Detail) {
 	for _, line := range lines {
-		fmt.Fprintf(out, "  %s  %s\n", style.Faint(fmt.Sprintf("%-*s", width, line.Label)), term.Safe(line.Text))
+		fmt.Fprintf(out, "  %s %s\n", style.Faint(fmt.Sprintf("%-9s", line.Label)), term.Safe(line.Text))
 	}
 }

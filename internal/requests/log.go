@@ -62,11 +62,11 @@ type Sequence struct {
 
 // OOMs describes the requests that failed in the recorded run.
 type OOMs struct {
-	Count    int64
-	Last     trace.Event
-	Step     uint32 // completed at the last
-	Card     Card   // at the last
-	Survived bool   // a request succeeded after the last
+	Count                  int64
+	Last                   trace.Event
+	Card                   Card  // at the last
+	Reserved, PeakReserved int64 // at the last
+	Survived               bool  // a request succeeded after the last
 }
 
 // Find returns the requests of a process on a device, or nil.
@@ -261,7 +261,8 @@ func (q *Sequence) fail(e *trace.Event, s *live.State) {
 	q.relieving = false // a replay that fails here empties its own cache
 	q.request(doAllocFailed, alloc.Scope{Stream: e.Stream}, e.Requested)
 	q.Requests++
-	q.OOMs = OOMs{Count: q.OOMs.Count + 1, Last: *e, Step: s.Last.Process.Steps, Card: q.cardAtOOM(e, s.Last.Process, s.Last.Memory)}
+	m := s.Last.Memory
+	q.OOMs = OOMs{Count: q.OOMs.Count + 1, Last: *e, Card: q.cardAtOOM(e, s.Last.Process, m), Reserved: m.Reserved, PeakReserved: m.PeakReserved.Bytes}
 	q.OOMs.Last.Text = ""
 }
 
