@@ -77,7 +77,7 @@ func (r *Recording) Elapsed() time.Duration { return time.Since(r.started) }
 func (r *Recording) AddSelf(source trace.Source) trace.ProcessID {
 	host, _ := os.Hostname()
 	env := settings.FromVariables(os.Environ())
-	return r.addProcess(trace.Process{Host: host, PID: os.Getpid(), Command: os.Args, Source: source, Started: r.started}, env)
+	return r.addProcess(trace.Process{Host: host, PID: os.Getpid(), Command: os.Args, Source: source, Started: r.started}, env, r.Elapsed())
 }
 
 // WatchCard samples the card that process calls device: by its UUID, or if that is empty by
@@ -107,10 +107,10 @@ func (r *Recording) Close() error {
 	return r.file.Close()
 }
 
-func (r *Recording) addProcess(process trace.Process, env trace.Environment) trace.ProcessID {
+func (r *Recording) addProcess(process trace.Process, env trace.Environment, now time.Duration) trace.ProcessID {
 	r.mu.Lock()
 	r.processes++
-	id, now := r.processes, r.Elapsed()
+	id := r.processes
 	r.file.Write(process.Event(id, now))
 	r.file.Write(env.Event(id, now))
 	r.note(r.file.Flush())

@@ -1,0 +1,10 @@
+//go:build !linux
+
+package main
+
+import (
+	"os"
+	"syscall"
+)
+
+func exitAs(status syscall.WaitStatus) { os.Exit(status.ExitStatus()) }

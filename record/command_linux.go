@@ -1,0 +1,98 @@
+package record
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/gradtrace/gradtrace/record/torch"
+)
+
+var (
+	pythonName = regexp.MustCompile(`^python(3(\.\d+t?)?)?$`)
+	// Flags that skip PYTHONPATH or sitecustomize, alone or among other flags that take no value.
+	isolatingFlag = regexp.MustCompile(`^-[bBdiOPqRsuvx]*([IES])`)
+)
+
+// pythonOf returns the Python that a command runs first, directly or as a script's interpreter.
+// It is empty for any other command.
+func pythonOf(command []string) string {
+	if pythonName.MatchString(filepath.Base(command[0])) {
+		return command[0]
+	}
+	path, _ := exec.LookPath(command[0])
+	script, err := os.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer script.Close()
+	first, _, _ := bufio.NewReader(script).ReadLine()
+	if interpreter, isScript := strings.CutPrefix(string(first), "#!"); isScript {
+		for _, word := range strings.Fields(interpreter) {
+			if pythonName.MatchString(filepath.Base(word)) {
+				return word
+			}
+		}
+	}
+	return ""
+}
+
+// prepareProbe compiles the probe before the job starts, where the command shows which Python it
+// needs, so that a missing compiler costs no run. Other Pythons compile it as they import torch.
+func prepareProbe(ctx context.Context, job Job, home string) error {
+	python := pythonOf(job.Command)
+	if python == "" {
+		return nil
+	}
+	install, err := torch.Describe(ctx, python, home, false)
+	if err != nil || install.Torch == "" || install.Probe != "" {
+		return nil //nolint:nilerr // it may be a launcher for another Python; if not, the job will tell
+	}
+	if _, err := torch.Compiler(); errors.Join(err, install.CheckHeaders()) != nil {
+		return errors.Join(err, install.CheckHeaders())
+	}
+	if install, err = torch.Describe(ctx, python, home, true); err != nil {
+		return err
+	}
+	_, err = torch.Build(ctx, install, home, job.Log)
+	return err
+}
+
+// whyEmpty explains a run in which no process loaded the probe.
+func whyEmpty(command []string, heard torch.Heard) error {
+	why := "no Python 3.9 or newer started with the probe's PYTHONPATH. A launcher that overwrites PYTHONPATH, " +
+		"python -I, -E or -S, sudo and containers all drop it: keep the variable, or put `record` inside them"
+	switch flag := isolatedBy(command); {
+	case heard.Failures > 0:
+		why = "the probe could not be loaded, as told above. `record doctor` checks what it needs"
+	case heard.Strangers > 0:
+		why = "the job runs as another user. Run `record` as that user"
+	case flag != "":
+		why = fmt.Sprintf("python -%s skips the sitecustomize that loads the probe. Run it without that flag", flag)
+	case heard.Pythons > 0:
+		why = "Python ran, but never imported torch. If a child process did, it was started with -I, -E or -S, or without the probe's PYTHONPATH"
+	}
+	return errors.New("nothing was recorded: " + why)
+}
+
+func isolatedBy(command []string) string {
+	for i, word := range command {
+		if !pythonName.MatchString(filepath.Base(word)) {
+			continue
+		}
+		for _, argument := range command[i+1:] {
+			if match := isolatingFlag.FindStringSubmatch(argument); match != nil {
+				return match[1]
+			} else if !strings.HasPrefix(argument, "-") {
+				break
+			}
+		}
+	}
+	return ""
+}

@@ -1,0 +1,22 @@
+package record
+
+import (
+	"io"
+	"syscall"
+)
+
+// Job is a command to record. It runs with this process's standard streams and environment.
+type Job struct {
+	Command []string
+	Output  string // the trace's path
+	Options Options
+	Log     io.Writer // for the recorder's own few lines
+}
+
+// Result tells how a job that was started ended.
+type Result struct {
+	Status    syscall.WaitStatus
+	Processes int // how many were recorded
+	// Failure says why the trace is empty or incomplete. The job ran to its end regardless.
+	Failure error
+}

@@ -1,0 +1,137 @@
+package record
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"github.com/gradtrace/gradtrace/record/torch"
+	"github.com/gradtrace/gradtrace/trace"
+)
+
+// A ring holds about a tenth of a second of the busiest program's events.
+const drainInterval = 10 * time.Millisecond
+
+// Run runs a job to its end, recording every Python process under it that imports torch, and
+// passing on the signals that are sent to this process. An error means that the job did not start;
+// it wraps an *exec.Error if the command cannot be run.
+func Run(ctx context.Context, job Job) (Result, error) {
+	command := exec.Command(job.Command[0], job.Command[1:]...)
+	if errors.Is(command.Err, exec.ErrDot) { // a shell would run it
+		command.Err = nil
+	}
+	if _, err := exec.LookPath(command.Path); err != nil && !errors.Is(err, exec.ErrDot) {
+		return Result{}, fmt.Errorf("cannot run the command: %w", err)
+	}
+	s, err := openSession(job.Output, job.Options)
+	if err != nil {
+		return Result{}, err
+	}
+	if err = prepareProbe(ctx, job, s.home); err == nil {
+		command.Env, err = torch.Variables(os.Environ(), s.home, s.collector.Address())
+	}
+	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
+	relay := newRelay()
+	defer relay.stop()
+	if err == nil {
+		err = command.Start()
+	}
+	if err != nil {
+		return Result{}, errors.Join(err, s.close())
+	}
+	go relay.forwardTo(command.Process)
+
+	ended := make(chan struct{})
+	go func() {
+		_ = command.Wait() // the status says it all
+		close(ended)
+	}()
+	s.collectUntil(ended, command.Process.Pid, job.Log)
+	status, _ := command.ProcessState.Sys().(syscall.WaitStatus)
+	s.collector.Ended(command.Process.Pid, status)
+	result := Result{Status: status, Failure: s.close(), Processes: int(s.recording.processes)}
+	if result.Processes == 0 {
+		result.Failure = whyEmpty(job.Command, s.collector.Heard())
+	}
+	return result, nil
+}
+
+// Serve records for a Python process that loads the probe by itself. It writes a line of JSON to
+// replies, with the probe's folder and the address to call, and records until requests ends.
+func Serve(output string, options Options, requests io.Reader, replies io.Writer) error {
+	s, err := openSession(output, options)
+	if err != nil {
+		return err
+	}
+	if err := json.NewEncoder(replies).Encode(map[string]string{"home": s.home, "address": s.collector.Address()}); err != nil {
+		return errors.Join(err, s.close())
+	}
+	ended := make(chan struct{})
+	go func() {
+		_, _ = requests.Read(make([]byte, 1)) // a word or the client's death: either ends it
+		close(ended)
+	}()
+	s.collectUntil(ended, 0, io.Discard)
+	return s.close()
+}
+
+// session is a recording of PyTorch processes.
+type session struct {
+	home      string
+	recording *Recording
+	collector *torch.Collector
+}
+
+// probeRecording lets the collector add processes, which a Recording's users cannot.
+type probeRecording struct{ *Recording }
+
+func (r probeRecording) AddProcess(process trace.Process, env trace.Environment, at time.Duration) trace.ProcessID {
+	return r.addProcess(process, env, at)
+}
+
+func openSession(output string, options Options) (*session, error) {
+	home, err := torch.Home()
+	if err != nil {
+		return nil, err
+	}
+	recording, err := Start(output, options)
+	if err != nil {
+		return nil, err
+	}
+	collector, err := torch.NewCollector(probeRecording{recording})
+	if err != nil {
+		return nil, errors.Join(err, recording.Close())
+	}
+	return &session{home: home, recording: recording, collector: collector}, nil
+}
+
+// collectUntil goes on draining after a failure to write, so that the job never waits for us.
+func (s *session) collectUntil(ended <-chan struct{}, child int, log io.Writer) {
+	ticker := time.NewTicker(drainInterval)
+	defer ticker.Stop()
+	for told := false; ; {
+		if s.collector.Collect(child) {
+			continue
+		}
+		if err := s.recording.failed(); err != nil && !told {
+			fmt.Fprintf(log, "gradtrace: %v; the trace stops here, and the job goes on\n", err)
+			told = true
+		}
+		select {
+		case <-ended:
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+func (s *session) close() error {
+	s.collector.Close()
+	return s.recording.Close()
+}

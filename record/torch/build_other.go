@@ -1,0 +1,14 @@
+//go:build !linux
+
+package torch
+
+import (
+	"context"
+	"errors"
+	"io"
+)
+
+// Build fails: the probe runs on Linux.
+func Build(context.Context, Install, string, io.Writer) (string, error) {
+	return "", errors.New("the PyTorch probe runs only on Linux")
+}

@@ -1,0 +1,90 @@
+// The live blocks of every device.
+#pragma once
+
+#include "pace.h"
+#include "stacks.h"
+
+namespace gradtrace {
+
+constexpr uint8_t kCpu = 0;
+
+// A block's device and address in one word. Addresses leave the top byte free.
+struct BlockKey {
+  uint64_t bits;
+  static BlockKey of(uint8_t device, uint64_t address) { return {static_cast<uint64_t>(device) << 56 | address}; }
+  uint8_t device() const { return bits >> 56; }
+  uint64_t address() const { return bits << 8 >> 8; }
+};
+
+struct Block {
+  int64_t bytes;  // as requested
+  uint32_t stack;
+  uint32_t role_scan;  // the latest scan that gave it a role
+  uint32_t role_name;
+  Role role;
+  uint8_t flags;
+};
+
+inline Record block_record(Kind kind, BlockKey key, int64_t bytes = 0) {
+  Record record{kind};
+  record.device = key.device();
+  record.id = key.address();
+  record.bytes = bytes;
+  return record;
+}
+
+// Fills in who is asking for memory.
+inline void describe_request(Record& record) {
+  record.stack = current_stack();
+  record.name = activity.op ? output.string(activity.op_name) : 0;
+  record.ref = activity.node;
+}
+
+class Blocks {
+ public:
+  Table<Block> live;
+  int64_t live_bytes = 0;
+
+  void allocated(BlockKey key, int64_t bytes, uint8_t flags = 0, uint64_t stream = 0) {
+    Record record = block_record(Kind::alloc, key, bytes);
+    record.flags = flags;
+    record.extra = stream;
+    if (!(flags & kAllocPreexisting)) describe_request(record);
+    add(key, bytes, record.stack, flags);
+    output.emit(record);
+    if (!(flags & kAllocPreexisting)) pace.allocated(record.stack, live.size(), std::exchange(stacks.met_new_model, false));
+  }
+
+  // Notes a block without writing an event.
+  void add(BlockKey key, int64_t bytes, uint32_t stack, uint8_t flags) {
+    Block& block = live[key.bits];
+    live_bytes += bytes - block.bytes;
+    block = {bytes, stack, 0, 0, Role::none, flags};
+  }
+
+  // A block that is not known was allocated before recording began, or by the process that forked this one.
+  void freed(BlockKey key) {
+    Block* block = live.find(key.bits);
+    if (!block) return;
+    output.emit(block_record(Kind::free, key, block->bytes));
+    live_bytes -= block->bytes;
+    pace.freed(block->stack);
+    live.erase(key.bits);
+  }
+
+  // Writes the host's blocks again, after a gap.
+  void restate_host() {
+    live.each([](uint64_t bits, Block& block) {
+      block.role = Role::none;
+      if (BlockKey{bits}.device() != kCpu) return;
+      Record record = block_record(Kind::alloc, {bits}, block.bytes);
+      record.stack = block.stack;
+      record.flags = block.flags;
+      output.emit(record);
+    });
+  }
+};
+
+inline Blocks& blocks = immortal<Blocks>();
+
+}  // namespace gradtrace

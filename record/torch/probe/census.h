@@ -1,0 +1,246 @@
+// Writes the part of the heap that bears on memory: whatever leads to a block or a node, and the
+// largest containers.
+#pragma once
+
+#include "heap.h"
+#include "paths.h"
+#include "roles.h"
+
+namespace gradtrace {
+
+class Census {
+ public:
+  Census(const PinnedNodes& pinned, Heap::Options options) : heap_(pinned, options), partial_(options.partial) {}
+
+  // Returns how many live blocks and nodes no scope was found to reach.
+  size_t unexplained() const {
+    size_t reached = std::count_if(heap_.vertices.begin(), heap_.vertices.end(), [](const Heap::Vertex& vertex) {
+      return vertex.reached && (vertex.sort == Sort::block || vertex.sort == Sort::node);
+    });
+    size_t live = blocks.live.size() + nodes.live_count;
+    return live - std::min(live, reached);
+  }
+
+  // Tells roles of the reachable models and optimizers.
+  void find_models() {
+    Table<bool> is_child;
+    each_reached(Sort::module, [&](PyObject* module) {
+      each_item(attribute(module, names.modules), [&](PyObject*, PyObject* child) { is_child[key_of(child)] = true; });
+    });
+    roles.forget([&](PyObject* object) {
+      return is_child.find(key_of(object)) || (!partial_ && !heap_.vertices[heap_.vertex_of(object)].reached);
+    });
+    each_reached(Sort::module, [&](PyObject* module) {
+      if (!is_child.find(key_of(module))) roles.remember(module);
+    });
+    each_reached(Sort::optimizer, [](PyObject* optimizer) { roles.remember(optimizer); });
+  }
+
+  void write(uint8_t flags) {
+    choose();
+    now_ = nanoseconds();
+    Record begin = row(Kind::census);
+    begin.flags = flags | (partial_ ? kCensusPartial : 0);
+    output.emit(begin);
+    for (Index v : kept_) write_object(v);
+    for (Index v : kept_) note_spelling(v);
+    write_references(Heap::kRoot);
+    for (Index v : kept_) write_references(v);
+    output.emit(row(Kind::census_end));
+  }
+
+ private:
+  using Index = Heap::Index;
+  using Sort = Heap::Sort;
+
+  struct Kept {
+    Index linked_from = Heap::kRoot;  // with `linked`, keeps one edge per pair of vertices
+    bool linked = false;
+    Keys keys = Keys::items;
+    PyObject* function = nullptr;  // whose closure or defaults this tuple is
+  };
+
+  static constexpr size_t kLargestContainers = 24;
+  static constexpr Py_ssize_t kLargeLength = 8;
+
+  template <class Visit>
+  void each_reached(Sort sort, Visit&& visit) {
+    for (Index v = 0; v < heap_.vertices.size(); v++) {
+      if (heap_.vertices[v].sort == sort && heap_.vertices[v].reached) visit(heap_.object(v));
+    }
+  }
+
+  Record row(Kind kind) const {
+    Record record{kind};
+    record.time = now_;
+    return record;
+  }
+
+  void keep(Index v) {
+    if (v == Heap::kRoot || ids_[v]) return;
+    kept_.push_back(v);
+    ids_[v] = kept_.size();
+  }
+
+  void choose() {
+    ids_.assign(heap_.vertices.size(), 0);
+    kept_.reserve(1 << 12);
+    for (Index v = 0; v < ids_.size(); v++) {
+      if (heap_.vertices[v].sort == Sort::block || heap_.vertices[v].sort == Sort::node) keep(v);
+    }
+    keep_referrers();
+    keep_large_containers();
+    details_.resize(kept_.size() + 1);
+  }
+
+  // Reverse edges are counted, then packed.
+  void keep_referrers() {
+    size_t count = ids_.size();
+    Vector<Index> ends(count + 1);
+    for (Index v = 0; v < count; v++) heap_.each_edge(v, [&](Index target) { ends[target + 1]++; });
+    for (Index v = 0; v < count; v++) ends[v + 1] += ends[v];
+    Vector<Index> referrers(ends[count]);
+    for (Index v = 0; v < count; v++) heap_.each_edge(v, [&](Index target) { referrers[ends[target]++] = v; });
+    for (size_t i = 0; i < kept_.size(); i++) {
+      Index v = kept_[i];
+      for (Index at = ends[v - 1]; at < ends[v]; at++) keep(referrers[at]);
+    }
+  }
+
+  // Growth outside tensors is often a list of numbers. Each such container is kept with one
+  // shortest path from a running frame or from the user's globals.
+  void keep_large_containers() {
+    Vector<Index> parents(ids_.size()), order;
+    order.reserve(ids_.size());
+    heap_.each_edge(Heap::kRoot, [&](Index scope) {
+      if (heap_.vertices[scope].sort == Sort::frame || heap_.vertices[scope].is_users) order.push_back(scope);
+    });
+    Vector<std::pair<Py_ssize_t, Index>> large;
+    for (size_t i = 0; i < order.size(); i++) {
+      Index v = order[i];
+      if (heap_.vertices[v].sort == Sort::object) {
+        PyObject* object = heap_.object(v);
+        if (PyType_Check(object) || PyModule_Check(object)) continue;
+        if (!PyTuple_Check(object) && length_of(object) >= kLargeLength) large.push_back({-length_of(object), v});
+      }
+      bool has_attributes = Heap::is_python(heap_.vertices[v].sort);
+      PyObject* attributes = has_attributes ? gt_instance_dict(heap_.object(v)) : nullptr;
+      if (attributes) is_attributes_[key_of(attributes)] = true;
+      heap_.each_edge(v, [&](Index target) {
+        if (!parents[target]) parents[target] = v, order.push_back(target);
+      });
+    }
+    auto is_attributes = [&](const auto& entry) { return is_attributes_.find(key_of(heap_.object(entry.second))) != nullptr; };
+    large.erase(std::remove_if(large.begin(), large.end(), is_attributes), large.end());
+    auto last = large.begin() + std::min(large.size(), kLargestContainers);
+    std::partial_sort(large.begin(), last, large.end());
+    for (auto entry = large.begin(); entry != last; ++entry) {
+      for (Index v = entry->second; v != Heap::kRoot; v = parents[v]) keep(v);
+    }
+  }
+
+  void write_object(Index v) {
+    const Heap::Vertex& vertex = heap_.vertices[v];
+    Record record = row(Kind::object);
+    record.id = ids_[v];
+    ObjectClass is = Heap::is_scope(vertex.sort) ? ObjectClass::scope : ObjectClass::plain;
+    if (vertex.sort == Sort::globals) {
+      record.name = output.string(Text() << *heap_.module_names.find(key_of(vertex.address)));
+    } else if (vertex.sort == Sort::frame) {
+      record.name = output.string(Text() << gt_code(vertex.address)->co_name);
+      record.stack = *heap_.frame_stacks.find(key_of(vertex.address));
+    } else if (vertex.sort == Sort::outside) {
+      record.name = output.string("<interpreter>");
+    } else if (vertex.sort == Sort::tensor) {
+      auto* tensor = static_cast<TensorImpl*>(vertex.address);
+      is = ObjectClass::tensor;
+      record.bytes = tensor->numel_ * tensor->data_type_.itemsize();
+    } else if (vertex.sort == Sort::node) {
+      is = ObjectClass::node;
+      record.ref = nodes.watch_of(static_cast<Node*>(vertex.address))->id;
+    } else if (vertex.sort == Sort::block) {
+      BlockKey key{key_of(vertex.address)};
+      is = ObjectClass::block;
+      record.device = key.device();
+      record.ref = key.address();
+    } else {
+      record.name = output.string(Py_TYPE(heap_.object(v))->tp_name);
+      record.bytes = length_of(heap_.object(v));
+      record.extra = bound_of(heap_.object(v));
+    }
+    record.flags = static_cast<uint8_t>(is);
+    output.emit(record);
+  }
+
+  Kept& details_of(PyObject* object) { return details_[ids_[heap_.vertex_of(object)]]; }
+
+  // How a dict or a tuple is spelled depends on its holder. Entry 0 takes the notes on those not kept.
+  void note_spelling(Index v) {
+    PyObject* object = heap_.python_half(v);
+    if (!object) return;
+    if (heap_.vertices[v].sort == Sort::globals) {
+      details_[ids_[v]].keys = Keys::variables;
+    } else if (Kept& dict = details_of(gt_instance_dict(object)); dict.keys == Keys::items) {
+      dict.keys = Keys::attributes;
+    }
+    if (PyFunction_Check(object)) {
+      details_of(PyFunction_GET_CLOSURE(object)).function = object;
+      details_of(PyFunction_GET_DEFAULTS(object)).function = object;
+    }
+  }
+
+  void write_references(Index v) {
+    // Only edges of the graph are written; the rest of this function finds their names.
+    heap_.each_edge(v, [&](Index target) {
+      details_[ids_[target]].linked_from = v;
+      details_[ids_[target]].linked = false;
+    });
+    auto link = [&](Index target, auto&& spell) {
+      Kept& details = details_[ids_[target]];
+      if (!ids_[target] || details.linked_from != v || std::exchange(details.linked, true)) return;
+      Text step;
+      spell(step);
+      Record record = row(Kind::reference);
+      record.id = ids_[v];
+      record.ref = ids_[target];
+      record.name = output.string(step);
+      output.emit(record);
+    };
+    auto link_object = [&](PyObject* target, auto&& spell) { link(heap_.vertex_of(target), spell); };
+    auto link_as = [&](std::string_view step, Index target) { link(target, [&](Text& text) { text << step; }); };
+
+    Sort sort = heap_.vertices[v].sort;
+    if (sort == Sort::frame) {
+      each_variable(heap_.vertices[v].address, [&](PyObject* name, PyObject* value) {
+        link_object(value, [&](Text& text) { name ? text << name : text << "locals()"; });
+      });
+    } else if (sort == Sort::outside) {
+      heap_.each_edge(v, [&](Index target) { link(target, [&](Text& text) { spell_unnamed(heap_.object(target), text); }); });
+    }
+    heap_.each_native_reference(v, link_as);
+    PyObject* object = heap_.python_half(v);
+    if (object) {
+      const Kept& details = details_[ids_[v]];
+      if (details.function) each_function_step(details.function, object, link_object);
+      each_step(object, details.keys, link_object);
+    }
+    const char* unnamed = object ? unnamed_step(object) : "";
+    heap_.each_edge(v, [&](Index target) { link_as(unnamed, target); });
+  }
+
+  static void spell_unnamed(PyObject* object, Text& text) {
+    text << "<" << Py_TYPE(object)->tp_name;
+    if (void* frame = gt_frame_inside(object)) text << " " << gt_code(frame)->co_name;
+    text << ">";
+  }
+
+  Heap heap_;
+  bool partial_;
+  int64_t now_ = 0;
+  Vector<Index> ids_;   // by vertex: its number in the census, or 0
+  Vector<Index> kept_;  // vertices, in the order of their numbers
+  Vector<Kept> details_;  // by number
+  Table<bool> is_attributes_;
+};
+
+}  // namespace gradtrace

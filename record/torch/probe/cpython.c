@@ -1,0 +1,210 @@
+#define Py_BUILD_CORE_MODULE 1
+#include "cpython.h"
+
+#include <frameobject.h>
+
+#define SINCE(minor) (PY_MINOR_VERSION >= (minor))
+
+#if SINCE(11)
+#include <internal/pycore_dict.h>
+#include <internal/pycore_frame.h>
+#include <internal/pycore_object.h>
+#endif
+#if SINCE(14)
+#include <internal/pycore_genobject.h>
+#include <internal/pycore_interpframe.h>
+#endif
+#if !SINCE(12)
+#include <internal/pycore_interp.h>
+#endif
+
+static int is_generator(PyObject* object) {
+  return PyGen_CheckExact(object) || PyCoro_CheckExact(object) || PyAsyncGen_CheckExact(object);
+}
+
+#if SINCE(11)
+
+PyCodeObject* gt_code(void* frame) {
+#if SINCE(13)
+  return _PyFrame_GetCode((_PyInterpreterFrame*)frame);
+#else
+  return ((_PyInterpreterFrame*)frame)->f_code;
+#endif
+}
+
+int gt_calls(PyThreadState* thread, gt_call* calls, int capacity) {
+#if SINCE(13)
+  _PyInterpreterFrame* frame = thread->current_frame;
+#else
+  _PyInterpreterFrame* frame = thread->cframe->current_frame;
+#endif
+  int count = 0;
+  for (; frame && count < capacity; frame = frame->previous) {
+    if (_PyFrame_IsIncomplete(frame)) continue;
+    int offset = _PyInterpreterFrame_LASTI(frame) * (int)sizeof(_Py_CODEUNIT);
+    calls[count++] = (gt_call){frame, gt_code(frame), offset};
+  }
+  return count;
+}
+
+void gt_variables(void* opaque, gt_visit_named visit, void* context) {
+  _PyInterpreterFrame* frame = opaque;
+  PyCodeObject* code = gt_code(frame);
+  for (int i = 0; i < code->co_nlocalsplus; i++) {
+#if SINCE(14)
+    _PyStackRef slot = frame->localsplus[i];
+    PyObject* value = PyStackRef_IsNull(slot) ? NULL : PyStackRef_AsPyObjectBorrow(slot);
+#else
+    PyObject* value = frame->localsplus[i];
+#endif
+    if (value) visit(context, PyTuple_GET_ITEM(code->co_localsplusnames, i), value);
+  }
+  if (frame->f_locals) visit(context, NULL, frame->f_locals);
+}
+
+// A finished frame keeps stale pointers in its slots, and marks that by an empty stack.
+static int has_variables(_PyInterpreterFrame* frame) {
+#if SINCE(14)
+  return frame->stackpointer != frame->localsplus;
+#else
+  return frame->stacktop != 0;
+#endif
+}
+
+void* gt_frame_inside(PyObject* object) {
+  _PyInterpreterFrame* frame = NULL;
+  if (PyFrame_Check(object)) frame = ((PyFrameObject*)object)->f_frame;
+  if (is_generator(object)) {
+    PyGenObject* generator = (PyGenObject*)object;  // the three kinds share their layout
+    if (generator->gi_frame_state < FRAME_EXECUTING) frame = (_PyInterpreterFrame*)&generator->gi_iframe;
+  }
+  return frame && has_variables(frame) ? frame : NULL;
+}
+
+PyObject* gt_parameter_name(PyCodeObject* code, int index) {
+  return PyTuple_GET_ITEM(code->co_localsplusnames, index);
+}
+
+PyObject* gt_free_variable_name(PyCodeObject* code, int index) {
+  return PyTuple_GET_ITEM(code->co_localsplusnames, code->co_nlocalsplus - code->co_nfreevars + index);
+}
+
+static PyDictValues* inline_values(PyObject* object) {
+  if (!PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_MANAGED_DICT)) return NULL;
+#if SINCE(13)
+  if (!PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_INLINE_VALUES)) return NULL;
+  PyDictValues* values = _PyObject_InlineValues(object);
+  return values->valid ? values : NULL;
+#elif SINCE(12)
+  PyDictOrValues either = *_PyObject_DictOrValuesPointer(object);
+  return _PyDictOrValues_IsValues(either) ? _PyDictOrValues_GetValues(either) : NULL;
+#else
+  return *_PyObject_ValuesPointer(object);
+#endif
+}
+
+void gt_inline_attributes(PyObject* object, gt_visit_named visit, void* context) {
+  PyDictValues* values = inline_values(object);
+  if (!values) return;
+  PyDictKeysObject* keys = ((PyHeapTypeObject*)Py_TYPE(object))->ht_cached_keys;
+  for (Py_ssize_t i = 0; keys && i < keys->dk_nentries; i++) {
+    if (values->values[i]) visit(context, DK_UNICODE_ENTRIES(keys)[i].me_key, values->values[i]);
+  }
+}
+
+static PyObject* managed_dict(PyObject* object) {
+#if SINCE(13)
+  return (PyObject*)_PyObject_GetManagedDict(object);
+#elif SINCE(12)
+  PyDictOrValues either = *_PyObject_DictOrValuesPointer(object);
+  return _PyDictOrValues_IsValues(either) ? NULL : _PyDictOrValues_GetDict(either);
+#else
+  return *_PyObject_ManagedDictPointer(object);
+#endif
+}
+
+#else  // Python 3.9 and 3.10, whose frames are objects
+
+PyCodeObject* gt_code(void* frame) { return ((PyFrameObject*)frame)->f_code; }
+
+int gt_calls(PyThreadState* thread, gt_call* calls, int capacity) {
+  int count = 0;
+  for (PyFrameObject* frame = thread->frame; frame && count < capacity; frame = frame->f_back) {
+    calls[count++] = (gt_call){frame, frame->f_code, frame->f_lasti * (SINCE(10) ? 2 : 1)};
+  }
+  return count;
+}
+
+void gt_variables(void* opaque, gt_visit_named visit, void* context) {
+  PyFrameObject* frame = opaque;
+  PyObject* groups[] = {frame->f_code->co_varnames, frame->f_code->co_cellvars, frame->f_code->co_freevars};
+  PyObject** slot = frame->f_localsplus;
+  for (int group = 0; group < 3; group++) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(groups[group]); i++, slot++) {
+      if (*slot) visit(context, PyTuple_GET_ITEM(groups[group], i), *slot);
+    }
+  }
+  if (frame->f_locals) visit(context, NULL, frame->f_locals);
+}
+
+void* gt_frame_inside(PyObject* object) {
+  if (is_generator(object)) return ((PyGenObject*)object)->gi_frame;
+  return PyFrame_Check(object) ? object : NULL;
+}
+
+PyObject* gt_parameter_name(PyCodeObject* code, int index) { return PyTuple_GET_ITEM(code->co_varnames, index); }
+
+PyObject* gt_free_variable_name(PyCodeObject* code, int index) { return PyTuple_GET_ITEM(code->co_freevars, index); }
+
+void gt_inline_attributes(PyObject* object, gt_visit_named visit, void* context) {
+  (void)object, (void)visit, (void)context;
+}
+
+#endif
+
+PyObject* gt_instance_dict(PyObject* object) {
+#if SINCE(11)
+  if (PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_MANAGED_DICT)) return managed_dict(object);
+#endif
+  PyObject** dict = _PyObject_GetDictPtr(object);
+  return dict ? *dict : NULL;
+}
+
+void gt_tracked_objects(gt_visit_object visit, void* context) {
+#if SINCE(12)
+  PyUnstable_GC_VisitObjects(visit, context);
+#else
+  struct gc_generation* generations = PyInterpreterState_Get()->gc.generations;
+  for (int i = 0; i < NUM_GENERATIONS; i++) {
+    PyGC_Head* head = &generations[i].head;
+    for (PyGC_Head* link = _PyGCHead_NEXT(head); link != head; link = _PyGCHead_NEXT(link)) {
+      if (!visit((PyObject*)(link + 1), context)) return;
+    }
+  }
+#endif
+}
+
+int gt_set_collector(int enabled) {
+#if SINCE(10)
+  return enabled ? PyGC_Enable() : PyGC_Disable();
+#else
+  int was = PyInterpreterState_Get()->gc.enabled;
+  PyInterpreterState_Get()->gc.enabled = enabled;
+  return was;
+#endif
+}
+
+PyAPI_FUNC(int) _PyObject_DebugMallocStats(FILE* out);
+
+size_t gt_arena_bytes(void) {
+  char report[8192] = "";
+  FILE* out = fmemopen(report, sizeof report - 1, "w");
+  if (!out) return 0;
+  _PyObject_DebugMallocStats(out);
+  fclose(out);
+  for (char* line = report; (line = strchr(line, '\n')); line++) {
+    size_t count, size;
+    if (sscanf(line, "%zu arenas * %zu", &count, &size) == 2) return count * size;
+  }
+  return 0;
+}

@@ -1,0 +1,54 @@
+// What the probe needs of CPython's private structures. The public calls for the same things
+// need the GIL, allocate, or (frame.f_locals) keep deleted tensors alive. These do none of that.
+// The body is C, because some of CPython's internal headers are not valid C++.
+#pragma once
+
+#include <Python.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+  void* frame;
+  PyCodeObject* code;
+  int offset;  // of the running instruction, in bytes
+} gt_call;
+
+typedef void (*gt_visit_named)(void* context, PyObject* name, PyObject* value);
+typedef int (*gt_visit_object)(PyObject* object, void* context);
+
+// Fills calls with a thread's running frames, innermost first. A thread may read its own without the GIL.
+int gt_calls(PyThreadState* thread, gt_call* calls, int capacity);
+
+// Visits a frame's variables. A cell is given as it is. A namespace dict has no name.
+void gt_variables(void* frame, gt_visit_named visit, void* context);
+
+// Returns the frame inside a frame object, generator or coroutine, or NULL.
+void* gt_frame_inside(PyObject* object);
+
+// Returns the code that a frame runs.
+PyCodeObject* gt_code(void* frame);
+
+// Returns the name of a function's positional parameter or free variable.
+PyObject* gt_parameter_name(PyCodeObject* code, int index);
+PyObject* gt_free_variable_name(PyCodeObject* code, int index);
+
+// Returns an object's __dict__ if it has one already.
+PyObject* gt_instance_dict(PyObject* object);
+
+// Visits the attributes that an object stores without a __dict__.
+void gt_inline_attributes(PyObject* object, gt_visit_named visit, void* context);
+
+// Visits every object that the collector tracks, until visit returns 0.
+void gt_tracked_objects(gt_visit_object visit, void* context);
+
+// Turns the collector on or off, and returns whether it was on.
+int gt_set_collector(int enabled);
+
+// Returns the bytes in the small-object allocator's arenas.
+size_t gt_arena_bytes(void);
+
+#ifdef __cplusplus
+}
+#endif

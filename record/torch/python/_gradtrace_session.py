@@ -1,0 +1,190 @@
+"""Loads the probe into a process that has imported torch, and starts and stops its recording.
+
+Run as a script, it describes this Python and its PyTorch to `record`.
+"""
+
+from __future__ import annotations
+
+import atexit
+import importlib.machinery
+import importlib.util
+import json
+import os
+import site
+import sys
+import sysconfig
+import zlib
+from typing import Any
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+PROBE = "_gradtrace_probe"
+
+
+def torch_folder() -> str | None:
+    spec = sys.modules["torch"].__spec__ if "torch" in sys.modules else importlib.util.find_spec("torch")
+    return os.path.dirname(spec.origin) if spec and spec.origin else None
+
+
+def probe_name(torch: str) -> str:
+    """Names the one build that fits, without importing torch, and alike on machines that install the same packages."""
+    with open(os.path.join(torch, "version.py"), "rb") as version:
+        build = version.read()
+    library_bytes = os.path.getsize(os.path.join(torch, "lib", "libtorch_python.so"))
+    identity = zlib.crc32(build + f"{library_bytes} {sys.version_info[:]}".encode())
+    return f"probe-{os.path.basename(HERE)}-{identity:08x}{importlib.machinery.EXTENSION_SUFFIXES[0]}"
+
+
+def find_probe(name: str) -> str | None:
+    paths = (os.path.join(folder, name) for folder in (os.environ.get("GRADTRACE_PROBE_DIR"), HERE) if folder)
+    return next(filter(os.path.exists, paths), None)
+
+
+def describe_install(for_build: bool) -> dict[str, Any]:
+    """The JSON of Install, in install.go. What only a build needs takes an import of torch."""
+    folder = torch_folder()
+    install: dict[str, Any] = {
+        "python": sys.executable,
+        "python_version": "{}.{}.{}".format(*sys.version_info),
+        "include": sysconfig.get_path("include"),
+        "prefix": sys.prefix,
+        "torch": folder,
+    }
+    if folder:
+        install["probe_name"] = probe_name(folder)
+        install["probe"] = find_probe(install["probe_name"])
+    if folder and for_build:
+        import torch
+
+        install["torch_version"] = torch.__version__
+        install["cuda"] = torch.version.cuda
+        install["cxx11_abi"] = torch.compiled_with_cxx11_abi()
+    return install
+
+
+def library_folders() -> tuple[str, ...]:
+    folders = {os.path.dirname(os.__file__), os.path.dirname(HERE), torch_folder(), *site.getsitepackages()}
+    folders |= {entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")}
+    return tuple(sorted(os.path.join(folder, "") for folder in folders if folder))
+
+
+def load_probe(recorder: str) -> Any:
+    """Returns the probe, built if need be, and installed in PyTorch."""
+    if PROBE in sys.modules:
+        return sys.modules[PROBE]
+    import torch
+
+    name = probe_name(os.path.dirname(torch.__file__))
+    path = find_probe(name) or build_probe(recorder, name)
+    loader = importlib.machinery.ExtensionFileLoader(PROBE, path)
+    probe = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(PROBE, loader, origin=path))
+    wrapped_step = torch.optim.Optimizer.profile_hook_step(lambda: None)
+    native: Any = torch._C
+    probe.install(
+        tensor=native.TensorBase,
+        storage=native.StorageBase,
+        cpp_node=native._functions.AccumulateGrad,
+        module=torch.nn.Module,
+        optimizer=torch.optim.Optimizer,
+        module_call=torch.nn.Module._wrapped_call_impl.__code__,
+        optimizer_step=wrapped_step.__code__,
+        library_folders=library_folders(),
+        apply=vars(native._FunctionBase)["apply"],
+        run_backward=vars(native._ImperativeEngine)["run_backward"],
+        empty_cache=getattr(native, "_cuda_emptyCache", None),
+        exit=os._exit,
+    )
+    sys.modules[PROBE] = probe
+    atexit.register(stop)
+    os.register_at_fork(after_in_child=probe.after_fork)
+    return probe
+
+
+def build_probe(recorder: str, name: str) -> str:
+    import subprocess
+
+    command = [recorder, "probe", "build", "--described", "-o", HERE]
+    install = json.dumps(describe_install(for_build=True))
+    if subprocess.run(command, input=install, text=True, stdout=subprocess.DEVNULL, check=False).returncode:
+        raise RuntimeError("the probe could not be built")
+    return os.path.join(HERE, name)
+
+
+def introduction(probe: Any) -> str:
+    """The JSON of introduction, in process.go. `record` keeps only the variables that bear on memory."""
+    import torch
+
+    malloc = os.path.basename(probe.malloc_library())
+    settings = {
+        "pytorch": torch.__version__,
+        "pytorch.git": torch.version.git_version,
+        "pytorch.cuda": torch.version.cuda,
+        "pytorch.blas": "mkl" if torch._C.has_mkl else "other",
+        "python": "{}.{}.{}".format(*sys.version_info),
+        "python.executable": sys.executable,
+        "libc": os.confstr("CS_GNU_LIBC_VERSION") if "CS_GNU_LIBC_VERSION" in os.confstr_names else None,
+        "malloc": "glibc" if malloc.startswith("libc.so") else malloc,
+    }
+    return json.dumps(
+        {
+            "command": getattr(sys, "orig_argv", [sys.executable, *sys.argv]),
+            "parent": os.getppid(),
+            "folder": os.path.realpath("/proc/self/cwd"),
+            "variables": dict(os.environ),
+            "libraries": library_folders(),
+            "settings": {key: value for key, value in settings.items() if value},
+        }
+    )
+
+
+def attach_cuda() -> None:
+    """Runs as the program starts CUDA. An exception here would become the program's."""
+    import torch
+
+    probe = sys.modules[PROBE]
+    if not probe.is_recording():
+        return
+    try:
+        settings = {
+            "cuda.allocator": torch.cuda.get_allocator_backend(),
+            "cuda.alloc_conf": os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF", ""),
+        }
+        probe.describe(json.dumps(settings))
+        probe.attach_cuda()
+        cards = (torch.cuda.get_device_properties(index) for index in range(torch._C._cuda_getDeviceCount()))
+        probe.describe(json.dumps({f"cuda.uuid.{index}": f"GPU-{card.uuid}" for index, card in enumerate(cards)}))
+    except Exception as error:  # noqa: BLE001
+        probe.notice(f"CUDA could not be described: {error}")
+
+
+def start(address: str, recorder: str, started: int, midway: bool) -> None:
+    import torch
+
+    probe = load_probe(recorder)
+    if not probe.start(address, introduction(probe), started, midway):
+        raise RuntimeError("the recorder cannot be reached")
+    if torch.version.hip or getattr(torch.version, "xpu", None):
+        probe.notice("device memory is not recorded: only CUDA's allocator is followed")
+    elif torch.version.cuda:
+        cuda: Any = torch.cuda
+        if all(queued is not attach_cuda for queued, _ in cuda._queued_calls) or cuda.is_initialized():
+            cuda._lazy_call(attach_cuda)
+    if midway:
+        probe.take_census()
+
+
+def record_process(address: str, recorder: str, started: int) -> None:
+    start(address, recorder, started, midway=False)
+
+
+def stop() -> None:
+    import torch
+
+    probe = sys.modules[PROBE]
+    if probe.is_recording():
+        # Asking sooner would fix the number of threads before the program has chosen it.
+        probe.describe(json.dumps({"pytorch.threads": str(torch.get_num_threads())}))
+        probe.stop()
+
+
+if __name__ == "__main__":
+    print(json.dumps(describe_install(for_build="--for-build" in sys.argv)))
