@@ -5,39 +5,28 @@ import json
 import os
 import pickle
 import resource
-import subprocess
 import sys
-from pathlib import Path
 
-import pyarrow.ipc
 import pytest
+from conftest import ANALYZE, ROOT, analyze, read_rows, run
 
-ROOT = Path(__file__).parent.parent
 PUBLISHED = ROOT.parent / "shared" / "gpu-traces"
 MIB = 1 << 20
 AT_END = ("live_bytes", "live_blocks", "reserved_bytes")
 
 
-def analyze(*args, **options):
-    return subprocess.run([ROOT / "bin/analyze", *args], capture_output=True, text=True, timeout=120, **options)
-
-
-def answer(*args):
-    done = analyze(*args, "--json")
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
 def devices(path, *flags):
-    return {device["device"]: device for device in answer("attribute", path, *flags)["devices"]}
+    return {device["device"]: device for device in analyze("attribute", path, *flags)["devices"]}
 
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     card = {"FAKE_CUDA_DEVICES": "2", "FAKE_CUDA_CAPACITY": str(2048 * MIB)}
-    command = [sys.executable, ROOT / "tests/fakecuda/run.py", ROOT / "tests/pytorch_files.py", folder]
-    subprocess.run(command, env=os.environ | card, check=True, timeout=300)
+    done = run(
+        sys.executable, ROOT / "tests/fakecuda/run.py", ROOT / "tests/programs/pytorch_files.py", folder, env=card
+    )
+    assert done.returncode == 0, done.stderr
     return folder
 
 
@@ -69,7 +58,7 @@ def test_the_end_is_exact_without_a_whole_history(files, name, source):
 
 
 @pytest.mark.parametrize("name", [*(f"protocol{n}.pickle" for n in range(6)), "whole.json", "whole.html"])
-def test_every_form_gives_the_same_answer(files, name):
+def test_every_form_gives_the_same_analyze(files, name):
     assert devices(files / name) == devices(files / "whole.pickle")
 
 
@@ -84,7 +73,7 @@ def test_roles_sites_and_steps(files):
         (owner,) = (owner for owner in owners if owner["kind"] == kind)
         assert owner["bytes"] == pytest.approx(size, rel=0.001)  # blocks are rounded up
         assert owner["site"]["file"].endswith("pytorch_files.py")
-    assert analyze("attribute", files / "whole.pickle", "--at", "step:4").returncode == 2
+    assert run(ANALYZE, "attribute", files / "whole.pickle", "--at", "step:4").returncode == 2
 
 
 def test_an_out_of_memory_error_is_a_moment(files):
@@ -93,23 +82,23 @@ def test_an_out_of_memory_error_is_a_moment(files):
 
 
 def test_a_profile_without_memory_names_the_flag(files):
-    done = analyze("attribute", files / "no_memory.json")
+    done = run(ANALYZE, "attribute", files / "no_memory.json")
     assert done.returncode == 2
     assert "profile_memory=True" in done.stderr
 
 
 def test_import_writes_a_trace_with_the_same_answers(files, tmp_path):
     output = tmp_path / "trace.arrow"
-    result = answer("import", files / "midrun.pickle", "-o", output)
+    result = analyze("import", files / "midrun.pickle", "-o", output)
     assert any("mid-run" in notice for notice in result["notices"])
     assert devices(output) == devices(files / "midrun.pickle")
-    assert pyarrow.ipc.open_file(output).read_all()["kind"].to_pylist().count("step") == 2
+    assert [row["kind"] for row in read_rows(output)].count("step") == 2
 
 
 def test_a_failed_import_loses_nothing(files, tmp_path):
     cut, output = tmp_path / "cut.pickle", tmp_path / "trace.arrow"
     cut.write_bytes((files / "whole.pickle").read_bytes()[:50_000])
-    answer("import", files / "whole.pickle", "-o", output)
+    analyze("import", files / "whole.pickle", "-o", output)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for arguments, cause in [
         ((cut, "-o", output), "was cut"),
@@ -117,7 +106,7 @@ def test_a_failed_import_loses_nothing(files, tmp_path):
         ((output, "-o", tmp_path / "again.arrow"), "already a trace"),
         ((cut,), "-o"),
     ]:
-        done = analyze("import", *arguments)
+        done = run(ANALYZE, "import", *arguments)
         assert (done.returncode, done.stderr.count("\n")) == (2, 1)
         assert cause in done.stderr
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
@@ -129,7 +118,7 @@ def test_nothing_in_a_pickle_runs(tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     (tmp_path / "file").write_bytes(pickle.dumps({"segments": [], "payload": Payload()}))
-    done = analyze("attribute", tmp_path / "file")
+    done = run(ANALYZE, "attribute", tmp_path / "file")
     assert done.returncode == 2
     assert "mkdir" in done.stderr
     assert not (tmp_path / "ran").exists()
@@ -149,8 +138,11 @@ def test_nothing_in_a_pickle_runs(tmp_path):
 )
 def test_hostile_files_get_one_line_under_a_memory_cap(tmp_path, start, repeated, mebibytes, cause):
     (tmp_path / "file").write_bytes(gzip.compress(start) + gzip.compress(repeated * MIB) * mebibytes)
-    done = analyze(
-        "attribute", tmp_path / "file", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (4 * 10**9,) * 2)
+    done = run(
+        ANALYZE,
+        "attribute",
+        tmp_path / "file",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (4 * 10**9,) * 2),
     )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert cause in done.stderr
@@ -158,5 +150,5 @@ def test_hostile_files_get_one_line_under_a_memory_cap(tmp_path, start, repeated
 
 @pytest.mark.skipif(not PUBLISHED.is_dir(), reason="the published traces are not beside the checkout")
 def test_published_files_score_in_full():
-    done = subprocess.run([sys.executable, PUBLISHED / "score"], cwd=ROOT, capture_output=True, text=True)
+    done = run(sys.executable, PUBLISHED / "score", cwd=ROOT)
     assert done.returncode == 0, done.stdout
