@@ -63,13 +63,13 @@ func Run(ctx context.Context, job Job) (Result, error) {
 }
 
 // Serve records for a Python process that loads the probe by itself. It writes a line of JSON to
-// replies, with the probe's folder and the address to call, and records until requests ends.
+// replies, with the output, the probe's folder and the address to call, and records until requests ends.
 func Serve(output string, options Options, requests io.Reader, replies io.Writer) error {
 	s, err := openSession(output, options)
 	if err != nil {
 		return err
 	}
-	if err := json.NewEncoder(replies).Encode(map[string]string{"home": s.home, "address": s.collector.Address()}); err != nil {
+	if err := json.NewEncoder(replies).Encode(map[string]string{"path": output, "home": s.home, "address": s.collector.Address()}); err != nil {
 		return errors.Join(err, s.close())
 	}
 	ended := make(chan struct{})

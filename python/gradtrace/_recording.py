@@ -1,0 +1,113 @@
+"""Starts `record` beside this process, and loads the probe that it brings."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from ._binaries import find
+
+_PROBE, _SESSION = "_gradtrace_probe", "_gradtrace_session"
+
+
+class RecordingError(RuntimeError):
+    """A recording could not start, or its trace is incomplete."""
+
+
+class Recording:
+    """A recording of this process and of those that it forks. `record` makes one."""
+
+    def __init__(self, path: str | os.PathLike[str], max_size: int | str | None) -> None:
+        self.path = Path(path)
+        self._max_size = max_size
+        self._recorder: subprocess.Popen[str] | None = None
+        self._owner = 0
+
+    def start(self) -> Recording:
+        """Starts to record. Tensors and graphs that exist already are found by a census."""
+        import torch  # noqa: F401  (the probe binds to its libraries)
+
+        if _active_probe():
+            raise RecordingError("this process is being recorded already: use gradtrace.mark to label a region of it")
+        program = str(find("record"))
+        limit = [] if self._max_size is None else ["--max-size", str(self._max_size)]
+        pipe = subprocess.PIPE
+        # In a session of its own, so that interrupting a cell or the program does not cut the trace.
+        command = [program, "serve", "-o", str(self.path), *limit]
+        recorder = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
+        reply = recorder.stdout.readline() if recorder.stdout else ""
+        if not reply:
+            raise RecordingError(recorder.communicate()[1].strip())
+        service = json.loads(reply)
+        try:
+            _load_session(service["home"]).start(service["address"], program, time.monotonic_ns(), midway=True)
+        except (RuntimeError, ImportError, OSError) as error:
+            recorder.communicate("\n")
+            raise RecordingError(f"{error}: `gradtrace record doctor` checks what recording needs") from error
+        self.path, self._recorder, self._owner = Path(service["path"]), recorder, os.getpid()
+        return self
+
+    def stop(self) -> None:
+        """Takes a last census, and waits until the trace is whole. Later calls do nothing."""
+        recorder, self._recorder = self._recorder, None
+        if recorder is None or os.getpid() != self._owner:
+            return
+        sys.modules[_SESSION].stop()
+        sys.modules[_PROBE].stop_observing()
+        # Forked workers hold the pipe open too, so closing it would not be heard.
+        _, complaint = recorder.communicate("\n")
+        if recorder.returncode:
+            raise RecordingError(complaint.strip() or f"the recorder ended with status {recorder.returncode}")
+
+    def __enter__(self) -> Recording:
+        return self if self._recorder else self.start()
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        try:
+            self.stop()
+        except RecordingError as failure:  # a full disk must not end the training, nor hide its own error
+            with contextlib.suppress(OSError):
+                print(f"gradtrace: {failure}", file=sys.stderr)
+
+
+def record(path: str | os.PathLike[str] = "trace.arrow", *, max_size: int | str | None = None) -> Recording:
+    """Returns a recording to use in a `with` block, or across a notebook's cells with `start()` and `stop()`.
+
+    `path` may hold `{host}`, `{job}`, `{rank}` and `{pid}`. `max_size`, in bytes or as `"1GiB"`, bounds the file.
+    """
+    return Recording(path, max_size)
+
+
+def mark(label: str) -> None:
+    """Labels this moment, for plots and queries."""
+    if probe := _active_probe():
+        probe.mark(str(label))
+
+
+def step() -> None:
+    """Ends a step. From the first call on, optimizers' steps are no longer counted."""
+    if probe := _active_probe():
+        probe.step()
+
+
+def _active_probe() -> Any:
+    probe = sys.modules.get(_PROBE)
+    return probe if probe and probe.is_recording() else None
+
+
+def _load_session(home: str) -> Any:
+    if _SESSION not in sys.modules:
+        spec = importlib.util.spec_from_file_location(_SESSION, os.path.join(home, _SESSION + ".py"))
+        if spec is None or spec.loader is None:
+            raise ImportError(f"{home} lacks {_SESSION}.py")
+        sys.modules[_SESSION] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[_SESSION])
+    return sys.modules[_SESSION]
