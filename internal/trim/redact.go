@@ -69,7 +69,9 @@ func (r *redactor) Write(e trace.Event) {
 	case e.Kind == trace.KindEnvironment:
 		e.Text = recode(e.Text, func(env *trace.Environment) {
 			for key, value := range *env {
-				(*env)[key] = r.setting(value)
+				if key != "os" { // "GNU/Linux" is no path
+					(*env)[key] = r.setting(value)
+				}
 			}
 		})
 	case e.Kind == trace.KindExit:
