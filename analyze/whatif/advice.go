@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/gradtrace/gradtrace/engine/alloc"
 	"github.com/gradtrace/gradtrace/internal/requests"
@@ -41,7 +42,7 @@ func (d *device) candidates() []alloc.Config {
 			c.RoundupDivisions[i] = 4
 		}
 	})
-	if d.config.MemoryFraction > 0 && d.config.MemoryFraction < 1 {
+	if limitsFraction(d.config) {
 		vary(func(c *alloc.Config) { c.GCThreshold = 0.6 })
 	}
 	if d.Length() > quickReplay { // explain must stay about as quick as reading the trace
@@ -81,14 +82,17 @@ func (d *device) cure(ctx context.Context, a *Anatomy) (*remedy, error) {
 
 // setting tells how to apply a remedy.
 func (d *device) setting(r *remedy) string {
-	switch {
-	case d.Source == trace.SourceEngine:
-		return fmt.Sprintf("run it with --alloc-conf %q", r.config)
-	case r.config.String() == "":
-		return "unset PYTORCH_CUDA_ALLOC_CONF"
-	default:
-		return fmt.Sprintf("set PYTORCH_CUDA_ALLOC_CONF=%s", r.config)
+	config := r.config
+	if d.Source == trace.SourceEngine {
+		return fmt.Sprintf("run it with --alloc-conf %q", config)
 	}
+	if !strings.Contains(d.variable, "per_process_memory_fraction") { // the program sets it, and older releases refuse the option
+		config.MemoryFraction = 0
+	}
+	if config.String() == "" {
+		return "unset PYTORCH_CUDA_ALLOC_CONF"
+	}
+	return "set PYTORCH_CUDA_ALLOC_CONF=" + config.String()
 }
 
 // replayed names the evidence for a remedy.

@@ -1,6 +1,7 @@
 package whatif
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -17,12 +18,13 @@ import (
 // device is one process's requests on one device, with the allocator that served them.
 type device struct {
 	*requests.Sequence
-	process *live.Process
-	memory  *live.Memory // at the end of the trace
-	card    requests.Card
-	config  alloc.Config
-	refused int64    // of the card's free bytes, those that the driver would not give at the OOM
-	ignored []string // recorded settings that are not modelled
+	process  *live.Process
+	memory   *live.Memory // at the end of the trace
+	card     requests.Card
+	config   alloc.Config
+	refused  int64    // of the card's free bytes, those that the driver would not give at the OOM
+	ignored  []string // recorded settings that are not modelled
+	variable string   // the settings that the environment gave
 	// reproduced is set if a replay with nothing changed does what the real allocator did.
 	reproduced bool
 }
@@ -32,6 +34,7 @@ func describeDevice(q *requests.Sequence, end *live.State) *device {
 	d.memory = d.process.Memory(q.Device)
 	environment := end.Environment(q.Process)
 	d.config, d.ignored = alloc.ParseConfigLenient(environment[trace.EnvAllocConf])
+	d.variable = cmp.Or(environment[trace.EnvVariable+"PYTORCH_CUDA_ALLOC_CONF"], environment[trace.EnvVariable+"PYTORCH_ALLOC_CONF"])
 	d.config.PyTorch = alloc.ParseRelease(environment[trace.EnvPyTorch])
 	if q.HasLayout() {
 		d.config.Expandable = q.Expandable // the segments know best: PyTorch ignores the setting on some platforms
@@ -89,20 +92,27 @@ func (d *device) recorded() Usage {
 	return Usage{PeakLive: d.memory.Peak.Bytes, PeakReserved: d.memory.PeakReserved.Bytes, Segments: d.Segments}
 }
 
-// scenario puts config on a card of its own, or on the recorded one if capacity is 0.
+// scenario puts config on a card of its own, or on the recorded one if capacity is 0. The run's
+// memory fraction goes with the recorded card, unless garbage collection depends on it.
 func (d *device) scenario(config alloc.Config, capacity int64) requests.Scenario {
 	config.PyTorch = d.config.PyTorch
 	if capacity > 0 {
+		if config == d.config && config.GCThreshold == 0 {
+			config.MemoryFraction = 0
+		}
 		return requests.Scenario{Config: config, Capacity: capacity, Taken: d.ownOverhead()}
 	}
+	config.MemoryFraction = cmp.Or(config.MemoryFraction, d.config.MemoryFraction)
 	s := requests.Scenario{Config: config, Capacity: d.card.Capacity, Taken: d.card.Taken() + d.refused}
 	// Only an OOM tells the limit to the byte. Garbage collection gives memory back by itself.
-	s.Pressures = d.OOMs.Count == 0 && config.GCThreshold == 0
-	if fraction := d.config.MemoryFraction; d.card.Capped && fraction > 0 {
-		s.Capacity = int64(math.Ceil(float64(s.Capacity) / fraction))
+	s.Pressures = d.OOMs.Count == 0 && (config.GCThreshold == 0 || !limitsFraction(config) || s.Capacity == 0)
+	if d.card.Capped && limitsFraction(d.config) {
+		s.Capacity = int64(math.Ceil(float64(s.Capacity) / d.config.MemoryFraction))
 	}
 	return s
 }
+
+func limitsFraction(c alloc.Config) bool { return c.MemoryFraction > 0 && c.MemoryFraction < 1 }
 
 // ownOverhead is what the process would take of any card, apart from its allocator.
 func (d *device) ownOverhead() int64 { return d.card.Outside + min(d.card.Unknown, largestContext) }
@@ -126,7 +136,7 @@ func (d *device) answer(ctx context.Context, r *Replay, q *requests.Sequence, qu
 		return -1, err
 	}
 	*r = Replay{
-		Process: analyze.ProcessOf(d.process), Device: d.Device, Settings: config.String(), Capacity: scenario.Capacity, Taken: scenario.Taken,
+		Process: analyze.ProcessOf(d.process), Device: d.Device, Settings: scenario.Config.String(), Capacity: scenario.Capacity, Taken: scenario.Taken,
 		Fits: fits(outcome), Usage: usageOf(outcome), Dropped: q.DroppedBytes, EndsAtOOM: d.OOMs.Count > 0 && !d.OOMs.Survived,
 	}
 	if d.HasLayout() {
@@ -142,7 +152,7 @@ func (d *device) answer(ctx context.Context, r *Replay, q *requests.Sequence, qu
 	}
 	r.Notes = d.guesses(question, scenario)
 	r.Estimate = len(r.Notes) > 0
-	r.Notes = append(r.Notes, d.remarks(r, question, scenario)...)
+	r.Notes = append(r.Notes, d.remarks(r, question, scenario, alone.Config)...)
 	if d.OOMs.Survived {
 		granted, err := q.Smallest(ctx, alone, func(o requests.Outcome) bool { return !o.Stopped }, func() { progress(false) })
 		if err != nil {
@@ -181,7 +191,7 @@ func (d *device) guesses(question Question, scenario requests.Scenario) []string
 }
 
 // remarks says what else a reader of the figures should know.
-func (d *device) remarks(r *Replay, question Question, scenario requests.Scenario) []string {
+func (d *device) remarks(r *Replay, question Question, scenario requests.Scenario, alone alloc.Config) []string {
 	var notes []string
 	if r.EndsAtOOM {
 		notes = append(notes, "The trace ends at an out-of-memory error, so it says nothing of what the program would have asked for next.")
@@ -190,12 +200,13 @@ func (d *device) remarks(r *Replay, question Question, scenario requests.Scenari
 	if d.MidRun && d.Requests-d.Preexisting() < fewRequests && d.OOMs.Count == 0 {
 		notes = append(notes, "The trace has next to no history, so this says little of the run's peak.")
 	}
-	if config := scenario.Config; config.GCThreshold > 0 && (config.MemoryFraction == 0 || config.MemoryFraction == 1) {
+	if config := scenario.Config; config.GCThreshold > 0 && !limitsFraction(config) {
 		notes = append(notes, "PyTorch ignores garbage_collection_threshold unless a memory fraction is set: add per_process_memory_fraction:0.95, say.")
 	}
-	if fraction := scenario.Config.MemoryFraction; fraction > 0 && fraction < 1 {
-		notes = append(notes, fmt.Sprintf("The memory fraction leaves the allocator %.3g%% of any capacity, so %s of the smallest. --alloc-conf '' lifts it.",
-			100*fraction, term.Bytes(int64(fraction*float64(r.Smallest)))))
+	if limitsFraction(alone) {
+		notes = append(notes, fmt.Sprintf("The memory fraction leaves the allocator %.3g%% of any capacity.", 100*alone.MemoryFraction))
+	} else if limitsFraction(d.config) {
+		notes = append(notes, "The run had a memory fraction. --capacity and the smallest capacity are without it.")
 	}
 	if scenario.Capacity == 0 {
 		notes = append(notes, "The trace does not give the card's size, so nothing limits this replay: --capacity does.")

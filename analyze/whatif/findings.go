@@ -125,11 +125,7 @@ func (d *device) peakAdvice(ctx context.Context, a *Anatomy, cure *remedy) (stri
 	if d.Length() > quickReplay || !d.HasLayout() {
 		return advice + "; " + version.Command("analyze") + " whatif gives the capacity that would do", nil
 	}
-	alone := d.scenario(d.config, 1)
-	if d.card.Capped { // the figure to compare with is then the allocator's own
-		alone.Config.MemoryFraction, alone.Taken = 0, 0
-	}
-	smallest, err := d.Smallest(ctx, alone, fits, func() {})
+	smallest, err := d.Smallest(ctx, d.scenario(d.config, 1), fits, func() {})
 	if smallest > 0 {
 		advice += fmt.Sprintf("; as it is, a capacity of %s gets past this request", term.Bytes(smallest))
 	}

@@ -67,7 +67,7 @@ func (a *Anatomy) judge(s *analyze.Snapshot, d *device) {
 	a.Verdict = VerdictTruePeak
 	a.Reason = fmt.Sprintf("%s live and %s more do not fit in the %s that the allocator could have.", size(a.Live), size(block), size(room))
 	if a.Live+block <= room {
-		a.Reason = fmt.Sprintf("Live blocks fill %s of the %s that the allocator could have.", term.Percent(a.Live, room), size(room))
+		a.Reason = fmt.Sprintf("Live blocks and the request would fill %s of the %s that the allocator could have.", term.Percent(a.Live+block, room), size(room))
 		if d.Source == trace.SourceProfiler {
 			a.Verdict, a.Reason = VerdictUnknown, "A profiler trace says neither what the card had free nor how the cache was laid out."
 		}

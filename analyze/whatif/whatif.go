@@ -20,7 +20,8 @@ import (
 type Question struct {
 	// Capacity is the size of a card that the process has to itself. 0 keeps the recorded card.
 	Capacity int64
-	// Settings replace the recorded allocator settings, as the environment variable would.
+	// Settings replace the recorded allocator settings, as the environment variable would. The
+	// recorded card keeps its memory fraction, unless they give another.
 	Settings *alloc.Config
 	// Drop names holders, as attribute does, or lines such as "train.py:58", that keep nothing.
 	Drop []string

@@ -245,3 +245,16 @@ func FuzzAsk(f *testing.F) {
 		}
 	})
 }
+
+func TestMemoryFractionGoesWithTheRecordedCard(t *testing.T) {
+	r := newRun(t, alloc.Options{Capacity: 4000 * mib, Config: alloc.Config{MemoryFraction: 0.25}})
+	r.alloc(1, 600*mib)
+	r.alloc(2, 500*mib)
+	opened := r.open()
+	if replay := ask(t, opened, whatif.Question{Settings: &alloc.Config{Expandable: true}}); replay.Fits {
+		t.Errorf("other settings lifted the fraction: %+v", replay)
+	}
+	if replay := ask(t, opened, whatif.Question{Capacity: 1200 * mib}); !replay.Fits || replay.Smallest != 1100*mib {
+		t.Errorf("another card kept the fraction: %+v", replay)
+	}
+}

@@ -80,11 +80,11 @@ func (c *cards) complete(mirror *alloc.Mirror, e *trace.Event, stream uint64) bo
 		return known
 	case trace.KindSegmentAlloc:
 		e.Stream = c.stream(stream)
-		expandable := e.Flags&trace.SegmentExpandable != 0
-		if !expandable && e.Bytes == c.config.SegmentSize(1) {
+		if e.Bytes == c.config.PageSize(true) { // the small pool grows by this much, expandable or not; the large pool by more
 			e.Flags |= trace.SegmentSmall
 		}
-		mirror.AddSegment(alloc.Segment{Address: e.ID, Size: e.Bytes, Expandable: expandable})
+		expandable := e.Flags&trace.SegmentExpandable != 0
+		mirror.AddSegment(alloc.Segment{Address: e.ID, Size: e.Bytes, Scope: alloc.Scope{Pool: e.Ref}, Expandable: expandable})
 	case trace.KindSegmentFree:
 		e.Stream = c.stream(stream)
 		mirror.RemoveSegment(e.ID)

@@ -1,0 +1,212 @@
+"""Check the recorder on a card. It needs bin/, a C++ compiler, and this Python's PyTorch; no Go, no pytest.
+
+With --fake the same checks run on the fake card of tests/fakecuda, as they do in tests/test_cuda.py.
+"""
+
+import argparse
+import ctypes
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
+BIN = Path(os.environ.get("GRADTRACE_TEST_BIN", ROOT / "bin"))
+MIB = 1 << 20
+SETTINGS = ["", "expandable_segments:True", "max_split_size_mb:24,roundup_power2_divisions:4"]
+
+
+class Bench:
+    """Runs programs on the card, bare or recorded, and asks the analyzer about the last recording."""
+
+    def __init__(self, folder, fake):
+        self.trace = Path(folder, "trace.arrow")
+        self.fake = fake
+
+    def run(self, *program, settings="", status=0, record=True):
+        recorder = [BIN / "record", "-o", self.trace, "--"] if record else []
+        card = [ROOT / "tests/fakecuda/run.py"] if self.fake else []
+        environment = {key: value for key, value in os.environ.items() if not key.endswith("_ALLOC_CONF")}
+        if settings:
+            environment["PYTORCH_CUDA_ALLOC_CONF"] = settings
+        command = [*recorder, sys.executable, *card, *program]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600, check=False)
+        assert done.returncode == status, f"{program} exited with {done.returncode}:\n{done.stderr[-3000:]}"
+        return done.stdout
+
+    def analyze(self, command, *options):
+        done = subprocess.run(
+            [BIN / "analyze", command, self.trace, "--json", *options], capture_output=True, text=True, check=False
+        )
+        assert done.returncode == 0 and "contradict" not in done.stderr, done.stderr
+        return json.loads(done.stdout)
+
+    def card(self, command, *options):
+        (device,) = self.analyze(command, "--device", "cuda:0", *options)["devices"]
+        return device
+
+    def findings(self):
+        """Return the worst finding of each kind."""
+        return {finding["kind"]: finding for finding in reversed(self.analyze("explain")["findings"])}
+
+    def problems(self):
+        return {kind: finding for kind, finding in self.findings().items() if finding["severity"] == "problem"}
+
+
+def agree(what, ours, theirs):
+    ours = {key: ours[key] for key in theirs}
+    assert ours == theirs, f"{what}: gradtrace says {ours}, PyTorch {theirs}"
+
+
+def check_counters(bench, settings, changed_to=None):
+    """Hold a recording, and its replay, against torch.cuda.memory_stats()."""
+    truth = json.loads(bench.run(HERE / "exercise.py", *filter(None, [changed_to]), settings=settings))
+    for number, counters in enumerate(truth["steps"], 1):
+        agree(f"step {number}", bench.card("attribute", "--at", f"step:{number}"), counters)
+    end = bench.card("attribute", "--at", "end")
+    agree("at the end", end, {"requested_bytes": truth["requested_bytes"]})
+    assert {"parameter", "gradient", "optimizer"} <= {owner["kind"] for owner in end["owners"]}
+
+    (oom,) = bench.analyze("attribute", "--at", "oom")["ooms"]
+    agree("at the OOM", oom, {"live_bytes": truth["live_at_oom"], "requested_bytes": 1024 * MIB, "caught": True})
+    assert oom["site"]["file"].endswith("exercise.py") and oom["verdict"] == "true-peak", oom["reason"]
+
+    totals = {key: truth[key] for key in ("peak_reserved_bytes", "segments_allocated")}
+    replay = bench.card("whatif")
+    agree("recorded", replay["recorded"], totals)
+    if not changed_to:  # a replay has one set of settings
+        agree("replayed", replay, {**totals, "estimate": False})
+
+
+def check_fragmentation(bench):
+    """The verdict is fragmentation, and the advised setting makes the program pass."""
+    program = ROOT / "fixtures/cuda/fragmentation.py"
+    bench.run(program, status=1)
+    (oom,) = bench.analyze("attribute", "--at", "oom")["ooms"]
+    assert oom["verdict"] == "fragmentation", oom["reason"]
+    agree("the pin", oom["pins"][0], {"owner": "results[*]", "bytes": 8 * MIB, "stranded_bytes": 792 * MIB})
+    advice = bench.problems()["device-fragmentation"]["advice"]
+    (settings,) = re.findall(r"PYTORCH_CUDA_ALLOC_CONF=(\S+):\s", advice)
+    assert bench.run(program, settings=settings, record=False) == "it fits\n"
+
+
+def twin(bench, name, *options, status=0):
+    return bench.run(ROOT / f"fixtures/twins/{name}.py", "--device", "cuda", *options, status=status)
+
+
+def check_fixed(bench, name, *options):
+    twin(bench, name, "--fixed", *options)
+    assert not (problems := bench.problems()), problems
+
+
+def check_graph_cycle(bench):
+    twin(bench, "graph_cycle")
+    expected = {"live_bytes": 1024 * MIB, "live_blocks": 4, "peak_live_bytes": 1792 * MIB, "reserved_bytes": 1792 * MIB}
+    agree("at the end", bench.card("attribute", "--at", "end"), expected)
+    assert bench.problems()["graph-cycle"]["device"] == "cuda:0"
+    check_fixed(bench, "graph_cycle")
+
+
+def check_embedding_oom(bench):
+    """Four tables at once are a true peak, and the capacity that what-if gives is just enough."""
+    scale = ["--scale", "0.1"]
+    twin(bench, "embedding_oom", *scale, "--capacity", "1.1", status=1)
+    (oom,) = bench.analyze("attribute", "--at", "oom")["ooms"]
+    assert oom["verdict"] == "true-peak" and oom["backward"].startswith("Embedding"), oom["reason"]
+    assert "oom" in bench.problems()
+    replay = bench.card("whatif", "--capacity", "100GiB")
+    enough = replay["smallest_capacity_bytes"] - replay["outside_bytes"]
+    # The trace ends at the OOM, and the step after it needs one more small segment.
+    for capacity, status in ((enough + 5 * MIB, 0), (enough - MIB, 1)):
+        twin(bench, "embedding_oom", *scale, "--capacity", str(capacity / 2**30), status=status)
+    check_fixed(bench, "embedding_oom", *scale, "--capacity", "1.1")
+
+
+def check_empty_cache(bench):
+    never, always = re.findall(r"peak (\d+) bytes live", twin(bench, "empty_cache"))
+    assert int(always) > 0.9 * int(never), f"emptying the cache lowered the peak from {never} to {always}"
+    assert "cannot lower the peak" in bench.findings()["cache"]["advice"]
+    check_fixed(bench, "empty_cache")
+
+
+def check_retained_loss(bench):
+    twin(bench, "retained_loss")
+    assert bench.findings()["retained-graph"]["holder"] == "history[*]"
+    check_fixed(bench, "retained_loss")
+
+
+def check_cuda_context(bench):
+    twin(bench, "cuda_context")
+    assert "context" in bench.findings() and not bench.problems(), bench.findings()
+    assert bench.card("whatif")["outside_bytes"] > 0, "NVML shows no memory outside the allocator"
+
+
+def measure_overhead(bench, rounds=3):
+    for width, steps in ((64, 500), (4096, 50)):
+        program = (HERE / "timed.py", str(width), str(steps))
+        recorded, history = [], []
+        for _ in range(rounds):
+            bare = float(bench.run(*program, record=False))
+            recorded.append(float(bench.run(*program)) / bare)
+            history.append(float(bench.run(*program, "history", record=False)) / bare)
+        print(
+            f"      MLP {width} wide, {bare * 1000:.2f} ms a step: recorded {statistics.median(recorded):.2f}x, "
+            f"with _record_memory_history {statistics.median(history):.2f}x"
+        )
+
+
+def describe_card():
+    """Return the card's name, or exit with the reason why there is none."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        sys.exit("gpu-check: this machine has no NVIDIA card, or no driver for it, so nothing was checked")
+    try:
+        import torch
+    except ImportError:
+        sys.exit(f"gpu-check: {sys.executable} has no PyTorch; name a Python that has, with PYTHON=...")
+    if not torch.version.cuda:
+        sys.exit(f"gpu-check: PyTorch {torch.__version__} was built without CUDA, so nothing was checked")
+    if not torch.cuda.is_available():
+        sys.exit("gpu-check: this machine has no NVIDIA card that PyTorch can use, so nothing was checked")
+    return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+
+
+def main():
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("--fake", action="store_true", help="rehearse with no card, without what needs a real one")
+    options.add_argument("--find", action="store_true", help="only look for the card")
+    options.add_argument("only", nargs="?", default="", help="run only the checks whose names hold this")
+    args = options.parse_args()
+    print("on the fake card" if args.fake else f"on {describe_card()}", flush=True)
+    if args.find:
+        return
+    checks = {f"counters {text}".strip(): lambda bench, text=text: check_counters(bench, text) for text in SETTINGS}
+    checks.update({"fragmentation": check_fragmentation, "graph-cycle": check_graph_cycle})
+    checks["embedding-oom"] = check_embedding_oom
+    if not args.fake:  # these need cuDNN, cuSOLVER and NVML
+        checks.update({"empty-cache": check_empty_cache, "retained-loss": check_retained_loss})
+        checks["cuda-context"] = check_cuda_context
+    checks["overhead"] = measure_overhead
+    failed = 0
+    for name, check in checks.items():
+        if args.only not in name:
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                check(Bench(folder, args.fake))
+                print(f"ok    {name}", flush=True)
+            except Exception:  # time on a card is dear, so one failure does not hide the rest
+                failed += 1
+                print(f"FAIL  {name}\n{traceback.format_exc()}", flush=True)
+    sys.exit(1 if failed else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""The probe's CUDA feed and the snapshot importer, against PyTorch's real allocator on a fake card."""
+
+import json
+import textwrap
+
+import pytest
+from conftest import read_rows
+from gpu import check
+
+pytestmark = pytest.mark.probe
+
+
+@pytest.fixture
+def bench(probe, tmp_path):
+    return check.Bench(tmp_path, fake=True)
+
+
+def program(bench, source):
+    path = bench.trace.with_name("train.py")
+    path.write_text(textwrap.dedent(source))
+    return path
+
+
+@pytest.mark.parametrize("settings", check.SETTINGS)
+def test_recording_and_replay_agree_with_memory_stats(bench, settings):
+    check.check_counters(bench, settings)
+    kinds = [row["kind"] for row in read_rows(bench.trace)]
+    assert (kinds.count("reclaim"), kinds.count("empty_cache"), kinds.count("oom")) == (5, 1, 1)
+
+
+def test_settings_that_change_mid_run(bench):
+    check.check_counters(bench, "max_split_size_mb:24", changed_to="roundup_power2_divisions:2,expandable_segments:True")
+
+
+def test_advised_setting_cures_fragmentation(bench):
+    check.check_fragmentation(bench)
+
+
+def test_leak_on_a_second_card_in_a_recording_and_a_snapshot(bench, monkeypatch):
+    monkeypatch.setenv("FAKE_CUDA_DEVICES", "2")
+    monkeypatch.setenv("FAKE_CUDA_CAPACITY", str(2048 * check.MIB))
+    monkeypatch.setenv("FAKE_CUDA_OUTSIDE", str(500 * check.MIB))
+    snapshot = bench.trace.with_name("snapshot.pickle")
+    source = """
+        import sys, torch
+        torch.cuda.memory._record_memory_history(stacks="python")
+        model = torch.nn.Linear(1024, 1024, device="cuda:1")
+        optimizer = torch.optim.SGD(model.parameters())
+        outputs = []
+        try:
+            for _ in range(100):
+                output = model(torch.randn(8192, 1024, device="cuda:1"))
+                output.square().mean().backward()
+                optimizer.step()
+                if sys.argv[2] == "leak":
+                    outputs.append(output.detach())
+            print(torch.cuda.max_memory_allocated(1))
+        except torch.OutOfMemoryError:
+            torch.cuda.memory._dump_snapshot(sys.argv[1])
+            raise
+        """
+    bench.run(program(bench, source), snapshot, "leak", status=1)
+    (oom,) = bench.analyze("attribute", "--at", "oom")["ooms"]
+    assert (oom["device"], oom["verdict"], oom["leak"]["name"]) == ("cuda:1", "leak", "outputs[*]")
+    assert (oom["capacity_bytes"], oom["unknown_bytes"]) == (2048 * check.MIB, 500 * check.MIB)
+    assert bench.problems().keys() == {"oom", "retained-tensor"}
+
+    # Without the holder the replay is at least as large as the repaired program, and within a block or two of it.
+    (dropped,) = bench.analyze("whatif", "--drop", "outputs")["devices"]
+    repaired = json.loads(bench.run(program(bench, source), snapshot, "fixed", record=False))
+    assert dropped["fits"] and 0 <= dropped["peak_live_bytes"] - repaired <= 64 * check.MIB
+
+    bench.trace = snapshot
+    (imported,) = bench.analyze("attribute", "--at", "oom")["ooms"]
+    for key in ("verdict", "requested_bytes", "live_bytes", "cached_bytes", "free_bytes", "largest_free_bytes"):
+        assert imported[key] == oom[key], key
