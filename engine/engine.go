@@ -43,7 +43,8 @@ type Config struct {
 	// Recorder, if set, takes the run's events.
 	Recorder Recorder
 	// Sources holds the files of the package that the program's function is in, so that their lines
-	// reach the trace from a binary that runs far from them. Other files are read from the disk.
+	// reach the trace from a binary that runs far from them. Files of that package that it lacks count
+	// as library code. Other packages' files are read from the disk.
 	Sources fs.FS
 }
 
@@ -88,7 +89,7 @@ func Run(ctx context.Context, config Config, program func(*Engine)) (err error) 
 		return fmt.Errorf("the capacity is negative: %d", config.Capacity)
 	}
 	e := &Engine{config: config, stopped: func() error { return context.Cause(ctx) }, random: rand.New(rand.NewPCG(config.Seed, 0))}
-	e.Scope = &Scope{object: object{engine: e, class: "main"}}
+	e.Scope = &Scope{object: object{engine: e, class: "__main__"}} // as a script's globals, so that holders match a twin's
 	e.scopes = []*Scope{e.Scope}
 	e.tracer = newTracer(e, program)
 	if err := e.open(); err != nil {

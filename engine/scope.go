@@ -142,7 +142,10 @@ func (s *Scope) List(name string) *List {
 }
 
 // Append adds t to the list, which holds it.
-func (l *List) Append(t *Tensor) { l.slots = append(l.slots, slot{step: "[*]", tensor: l.take(t)}) }
+func (l *List) Append(t *Tensor) {
+	l.slots = append(l.slots, slot{step: "[*]", tensor: l.take(t)})
+	l.engine.tracer.defineLine()
+}
 
 // Len returns the number of tensors.
 func (l *List) Len() int { return len(l.slots) }

@@ -66,6 +66,13 @@ func (t *tracer) markBottom() {
 	}
 }
 
+// defineLine puts the program's line in the trace, for one that allocates nothing but may be to blame.
+func (t *tracer) defineLine() {
+	if t.on() {
+		t.stack()
+	}
+}
+
 func (t *tracer) forgetStack() { t.current = 0 }
 
 // stack returns the program's stack. It is taken once for an operation, and so once for a backward pass.
@@ -108,6 +115,10 @@ func (t *tracer) extend(key stackKey) trace.StackID {
 	}
 	frame := trace.Frame{File: found.File, Line: found.Line, Function: function, User: pkg != layersPackage, Module: key.module}
 	embedded := pkg == t.programPackage && t.sources != nil
+	if embedded {
+		_, err := fs.Stat(t.sources, path.Base(found.File))
+		frame.User = err == nil
+	}
 	if embedded || !frame.User {
 		frame.File = path.Join(pkg, path.Base(found.File)) // the same wherever it was built
 	}
@@ -141,7 +152,10 @@ func frameAt(pc uintptr) runtime.Frame {
 	return frame
 }
 
-func hidden(pkg string) bool { return pkg == enginePackage || pkg == "runtime" }
+// hidden covers the allocator and the card's backend too, which call back into the engine.
+func hidden(pkg string) bool {
+	return slices.Contains([]string{enginePackage, enginePackage + "/alloc", enginePackage + "/cuda", "runtime"}, pkg)
+}
 
 // splitFunction parts "example.com/a/b.(*T).Method" into "example.com/a/b" and "(*T).Method".
 func splitFunction(name string) (pkg, function string) {

@@ -19,10 +19,12 @@ import (
 	"github.com/gradtrace/gradtrace/engine/workloads"
 	"github.com/gradtrace/gradtrace/internal/atomicfile"
 	"github.com/gradtrace/gradtrace/internal/term"
-	"github.com/gradtrace/gradtrace/internal/version"
 	"github.com/gradtrace/gradtrace/record"
 	"github.com/gradtrace/gradtrace/trace"
 )
+
+// exitWorkloadFailed is what Python exits with after an exception, such as running out of memory.
+const exitWorkloadFailed = 1
 
 // workloadRun is one invocation of `record workload`.
 type workloadRun struct {
@@ -97,10 +99,19 @@ func (r workloadRun) run(ctx context.Context, name string, log io.Writer) error 
 		fmt.Fprintf(log, "record: running %s on %s\n", w.Name, description)
 		recorded, err = r.record(ctx, w, config, r.output)
 	}
-	if recorded {
-		fmt.Fprintf(log, "record: wrote %s; next: %s explain %[1]s\n", r.output, version.Command("analyze"))
+	if !recorded {
+		return err
 	}
-	return err
+	if err != nil {
+		complain(err)
+	}
+	if ctx.Err() == nil {
+		summarize(ctx, r.output)
+	}
+	if err != nil {
+		os.Exit(exitWorkloadFailed)
+	}
+	return nil
 }
 
 // config checks every option but the device, before anything is written.
@@ -157,7 +168,7 @@ func (r workloadRun) recordCUDAStart(ctx context.Context, w workloads.Workload, 
 		return err
 	})
 	if errors.Is(err, cuda.ErrNoCard) {
-		err = fmt.Errorf("%s needs an NVIDIA card: %w", w.Name, err)
+		err = fmt.Errorf("%s needs a card: %w", w.Name, err)
 	}
 	return err == nil, err
 }

@@ -85,7 +85,7 @@ func (b *Backend) Environment() trace.Environment {
 	}
 	var version int32
 	if b.version(&version) == 0 {
-		environment["cuda.driver_api"] = fmt.Sprintf("%d.%d", version/1000, version%1000/10)
+		environment["driver.cuda"] = fmt.Sprintf("%d.%d", version/1000, version%1000/10)
 	}
 	return environment
 }

@@ -53,8 +53,9 @@ def running_statistics(x, weight, bias):
 
 
 def two_lookups(first_sparse, second_sparse):
-    return lambda w: F.embedding(torch.tensor([4, 0, 4]), w, sparse=first_sparse) * F.embedding(
-        torch.tensor([1, 4, 2]), w, sparse=second_sparse
+    return lambda w: (
+        F.embedding(torch.tensor([4, 0, 4]), w, sparse=first_sparse)
+        * F.embedding(torch.tensor([1, 4, 2]), w, sparse=second_sparse)
     )
 
 

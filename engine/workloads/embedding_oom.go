@@ -42,7 +42,7 @@ func embeddingOOM(e *engine.Engine, o Options) {
 	}
 	labels := e.Let("labels", e.FromInts(own, batch))
 
-	for step := 1; step <= 3; step++ {
+	for step := 1; step <= 6; step++ {
 		optimizer.ZeroGradInPlace()
 		queries := lookUp(e.RandInt(items, batch))
 		candidates := lookUp(e.RandInt(items, batch+negatives))

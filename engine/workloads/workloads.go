@@ -14,9 +14,9 @@ import (
 	"github.com/gradtrace/gradtrace/engine"
 )
 
-// sources lets a trace quote these files wherever the binary runs.
+// sources lets a trace quote these files wherever the binary runs. This one is left out, so that it is never a site.
 //
-//go:embed workloads.go graph_cycle.go empty_cache.go retained_loss.go embedding_oom.go cuda_context.go training.go resnet.go
+//go:embed graph_cycle.go empty_cache.go retained_loss.go embedding_oom.go cuda_context.go training.go resnet.go
 var sources embed.FS
 
 // Workload is a program for the engine.

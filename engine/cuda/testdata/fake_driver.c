@@ -1,7 +1,9 @@
 // A CUDA driver with no card, for tests. It runs kernels.cu itself on the host, so that launch
 // arguments and the kernels' logic are checked, and it refuses what a real driver would refuse.
 #define _GNU_SOURCE
+#undef _FORTIFY_SOURCE // which forbids jumping between stacks
 #include <math.h>
+#include <setjmp.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,42 +36,44 @@ static void atomicAdd(float *to, float value) { *to += value; }
 
 #include "../kernels.cu"
 
-// A block's threads are coroutines that take turns from one barrier to the next.
+// A block's threads are coroutines that take turns from one barrier to the next. They switch by
+// _longjmp, since swapcontext makes a system call.
 
-enum { STACK = 1 << 16 };
-static ucontext_t scheduler, coroutines[THREADS];
-static char stacks[THREADS][STACK];
+static jmp_buf scheduler, coroutines[THREADS];
 static int finished;
 static const Function *running;
 static const void *arguments;
 
-static void __syncthreads(void) { swapcontext(&coroutines[threadIdx.x], &scheduler); }
-
-static void thread(void) {
-  running->run(arguments);
-  finished++;
+static void __syncthreads(void) {
+  if (!_setjmp(coroutines[threadIdx.x])) _longjmp(scheduler, 1);
 }
 
-static void startThread(void) {
-  ucontext_t *c = &coroutines[threadIdx.x];
-  getcontext(c);
-  c->uc_stack = (stack_t){.ss_sp = stacks[threadIdx.x], .ss_size = STACK};
-  c->uc_link = &scheduler;
-  makecontext(c, thread, 0);
-  swapcontext(&scheduler, c);
+static void resume(void) {
+  if (!_setjmp(scheduler)) _longjmp(coroutines[threadIdx.x], 1);
+}
+
+static void thread(void) {
+  for (;;) {
+    __syncthreads(); // waits for a block
+    running->run(arguments);
+    finished++;
+  }
+}
+
+__attribute__((constructor)) static void startThreads(void) {
+  static char stacks[THREADS][1 << 16];
+  static ucontext_t context;
+  for (threadIdx.x = 0; threadIdx.x < THREADS; threadIdx.x++) {
+    getcontext(&context);
+    context.uc_stack = (stack_t){.ss_sp = stacks[threadIdx.x], .ss_size = sizeof stacks[0]};
+    makecontext(&context, thread, 0);
+    if (!_setjmp(scheduler)) setcontext(&context);
+  }
 }
 
 static int runBlock(void) {
-  finished = 0;
-  threadIdx.x = 0;
-  startThread();
-  if (finished) { // it met no barrier, so the others need no coroutines
-    for (threadIdx.x = 1; threadIdx.x < THREADS; threadIdx.x++) running->run(arguments);
-    return OK;
-  }
-  for (threadIdx.x = 1; threadIdx.x < THREADS; threadIdx.x++) startThread();
-  while (finished == 0) {
-    for (threadIdx.x = 0; threadIdx.x < THREADS; threadIdx.x++) swapcontext(&scheduler, &coroutines[threadIdx.x]);
+  for (finished = 0; finished == 0;) {
+    for (threadIdx.x = 0; threadIdx.x < THREADS; threadIdx.x++) resume();
   }
   return finished == THREADS ? OK : LAUNCH_FAILED; // a barrier that only some threads reach
 }
@@ -99,7 +103,9 @@ void fakeCount(const char *call) {
 void fakeCapacity(size_t bytes) { capacity = bytes; }
 int fakeCalls(void) { return calls; }
 size_t fakeUsed(void) { return used; }
+size_t fakeContextBytes(void) { return contexts ? 300 << 20 : 0; }
 int fakeOutstanding(void) { return contexts + modules + pages + reservations + rangeCount + fakeHandles; }
+void fakeForget(void) { used = 0; contexts = modules = pages = reservations = rangeCount = fakeHandles = 0; }
 
 int fakeEnter(const char *call, int needsContext) {
   calls += strcmp(call, counted) == 0;

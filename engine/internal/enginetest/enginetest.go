@@ -28,6 +28,7 @@ type Driver struct {
 	Capacity    func(bytes uint64)
 	Used        func() uint64
 	Outstanding func() int32 // contexts, modules, allocations and handles that were not given back
+	Forget      func()       // of those
 }
 
 // load builds the fakes and loads them. The loader then answers to their names with them.
@@ -47,11 +48,15 @@ var load = sync.OnceValues(func() (*Driver, error) {
 	}
 	d := &Driver{}
 	for name, function := range map[string]any{"fakeFail": &d.Fail, "fakeCount": &d.Count, "fakeCalls": &d.Calls,
-		"fakeCapacity": &d.Capacity, "fakeUsed": &d.Used, "fakeOutstanding": &d.Outstanding} {
+		"fakeCapacity": &d.Capacity, "fakeUsed": &d.Used, "fakeOutstanding": &d.Outstanding, "fakeForget": &d.Forget} {
 		purego.RegisterLibFunc(function, library, name)
 	}
-	_, err = purego.Dlopen(filepath.Join(directory, "libcublas.so.13"), purego.RTLD_NOW)
-	return d, err
+	for _, name := range []string{"libcublas.so.13", "libnvidia-ml.so.1"} {
+		if _, err := purego.Dlopen(filepath.Join(directory, name), purego.RTLD_NOW); err != nil {
+			return nil, err
+		}
+	}
+	return d, nil
 })
 
 // Fake returns the fake driver in working order, and checks at the test's end that it got everything back.
@@ -66,13 +71,22 @@ func Fake(t *testing.T) *Driver {
 	}
 	d.Fail("", 0)
 	d.Capacity(4 << 30)
-	before := d.Outstanding()
 	t.Cleanup(func() {
-		if left := d.Outstanding() - before; left != 0 {
+		if left := d.Outstanding(); left != 0 {
 			t.Errorf("%d of the driver's resources were not given back", left)
 		}
+		d.Forget()
 	})
 	return d
+}
+
+// Card returns cuda:0, and whether that is a real card.
+func Card(t *testing.T) (device trace.Device, isReal bool) {
+	t.Helper()
+	if !*realCard {
+		Fake(t)
+	}
+	return trace.CUDA(0), *realCard
 }
 
 // OnEachDevice runs test on the CPU and on a card: the real one, or the fake with and without cuBLAS.

@@ -1,0 +1,31 @@
+# The tensor engine.
+
+.PHONY: demo bench-engine ptx engine-goldens gpu-build-engine gpu-check-engine
+
+# Needs only Go: without a C compiler, record is built without NVML.
+demo: build
+	mkdir -p build
+	bin/record workload empty-cache --scale 0.5 -o build/demo.arrow
+	bin/analyze attribute build/demo.arrow --at peak
+	bin/analyze plot build/demo.arrow --stack owner -o build/demo.png
+
+bench-engine:
+	go run ./bench/engine -python $(PYTHON) $(BENCH_ENGINE_FLAGS)
+
+ptx:
+	$(PYTHON) engine/cuda/compile_ptx.py >engine/cuda/kernels.ptx.new
+	mv engine/cuda/kernels.ptx.new engine/cuda/kernels.ptx
+
+# What PyTorch computes for the engine's op tests.
+engine-goldens:
+	$(PYTHON) engine/testdata/pytorch_ops.py >engine/testdata/pytorch_ops.json.new
+	mv engine/testdata/pytorch_ops.json.new engine/testdata/pytorch_ops.json
+
+gpu-build-engine:
+	go test -c -ldflags '-s -w' -o bin/engine.test ./engine
+	go test -c -ldflags '-s -w' -o bin/workloads.test ./engine/workloads
+
+# Needs a card, and the files of `make gpu-build`, but no Go. cuBLAS and its kin come from PyTorch's wheels.
+gpu-check-engine:
+	LD_LIBRARY_PATH="$$($(PYTHON) -c 'import glob, sysconfig; print(*glob.glob(sysconfig.get_path("purelib") + "/nvidia/*/lib"), sep=":")')$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
+		tests/gpu/engine
