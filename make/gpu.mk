@@ -4,7 +4,7 @@
 # A machine with a card has its own PyTorch, and may have no network to install another.
 GPU_PYTHON = $(if $(filter file,$(origin PYTHON)),python3,$(PYTHON))
 
-.PHONY: gpu-check gpu-build gpu-run gpu-rehearsal
+.PHONY: gpu-check gpu-build gpu-run gpu-rehearsal bench-whatif
 
 gpu-check:
 	@if command -v go >/dev/null; then $(MAKE) --no-print-directory gpu-build; fi
@@ -24,3 +24,6 @@ gpu-run:
 # The PyTorch checks, on the fake card of tests/fakecuda.
 gpu-rehearsal: build
 	OMP_NUM_THREADS=1 $(PYTHON) tests/gpu/check.py --fake
+
+bench-whatif:
+	go test ./analyze/whatif -run '^$$' -bench BesideAttribute -benchtime 5x

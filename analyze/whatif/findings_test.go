@@ -32,7 +32,7 @@ func examine(r *run) (map[analyze.FindingKind]analyze.Finding, *whatif.Anatomy) 
 	return byKind, anatomies[0]
 }
 
-func checkSums(t *testing.T, a *whatif.Anatomy) {
+func checkSums(t testing.TB, a *whatif.Anatomy) {
 	t.Helper()
 	sum := int64(0)
 	for _, part := range a.Parts() {

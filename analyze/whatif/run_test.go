@@ -17,7 +17,7 @@ const mib = 1 << 20
 
 // run is a program on a simulated card, and its recording.
 type run struct {
-	t         *testing.T
+	t         testing.TB
 	events    tracetest.Events
 	definer   *trace.Definer
 	allocator *alloc.Allocator
@@ -28,7 +28,7 @@ type run struct {
 	failedAt  int
 }
 
-func newRun(t *testing.T, options alloc.Options) *run {
+func newRun(t testing.TB, options alloc.Options) *run {
 	t.Helper()
 	r := &run{t: t, options: options, device: trace.CUDA(0)}
 	r.definer = trace.NewDefiner(&r.events)
@@ -141,7 +141,7 @@ func (r *run) census(variable string, blocks []alloc.Block) {
 
 func (r *run) open() *analyze.Trace { return open(r.t, r.events) }
 
-func open(t *testing.T, events []trace.Event) *analyze.Trace {
+func open(t testing.TB, events []trace.Event) *analyze.Trace {
 	t.Helper()
 	opened, err := analyze.Open(t.Context(), tracetest.WriteFile(t, events))
 	if err != nil {

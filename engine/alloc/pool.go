@@ -1,9 +1,6 @@
 package alloc
 
-import (
-	"cmp"
-	"slices"
-)
+import "sort"
 
 type spanState uint8
 
@@ -85,18 +82,22 @@ func fitsBetter(a, b *span) bool {
 
 // atLeast returns the position of the first free span of size or more.
 func (p *pool) atLeast(size int64) int {
-	i, _ := slices.BinarySearchFunc(p.free, size, func(s *span, size int64) int { return cmp.Compare(s.size, size) })
-	return i
+	return sort.Search(len(p.free), func(i int) bool { return p.free[i].size >= size })
 }
 
 func (p *pool) list(s *span) {
 	s.freedAt = *p.searches
-	p.free = slices.Insert(p.free, p.position(s), s)
+	i := p.position(s)
+	p.free = append(p.free, s)
+	if i < len(p.free)-1 {
+		copy(p.free[i+1:], p.free[i:])
+		p.free[i] = s
+	}
 }
 
 func (p *pool) unlist(s *span) { p.unlistAt(p.position(s)) }
 
-func (p *pool) unlistAt(i int) { p.free = slices.Delete(p.free, i, i+1) }
+func (p *pool) unlistAt(i int) { p.free = append(p.free[:i], p.free[i+1:]...) }
 
 // spanStore recycles spans: a replay splits and merges tens of millions of them.
 type spanStore struct{ spare *span }

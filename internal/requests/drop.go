@@ -19,13 +19,11 @@ type origin struct {
 }
 
 type dropped struct {
-	address uint64
-	number  int64
-	bytes   int64
+	serial, bytes int64
 }
 
 // drop is called before the block's request is logged.
-func (q *Sequence) drop(e *trace.Event) {
+func (q *Sequence) drop(e *trace.Event, serial int64) {
 	g := &q.generations
 	from := origin{e.Stack, e.Name}
 	if len(g.current) > 0 && from == g.opener {
@@ -34,14 +32,14 @@ func (q *Sequence) drop(e *trace.Event) {
 	if len(g.current) == 0 {
 		g.opener = from
 	}
-	g.current = append(g.current, dropped{e.ID, q.Requests, e.Bytes})
+	g.current = append(g.current, dropped{serial, e.Bytes})
 }
 
 func (q *Sequence) nextGeneration() {
 	g := &q.generations
 	for _, block := range g.previous {
-		if number, isLive := q.blocks[block.address]; isLive && number == block.number {
-			q.free(&trace.Event{ID: block.address})
+		if number, isLive := q.blocks.take(block.serial); isLive {
+			q.end(doFree, number)
 			q.DroppedBytes += block.bytes
 		}
 	}

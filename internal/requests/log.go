@@ -48,8 +48,8 @@ type Sequence struct {
 	scopes      []alloc.Scope
 	scopeIndex  map[alloc.Scope]uint64
 	scope       alloc.Scope
-	blocks      map[uint64]int64 // the number of each live block's request, by address
-	deferred    map[uint64]int64
+	blocks      numbered[int64]  // the number of each live block's request, by the block's serial
+	deferred    map[uint64]int64 // that of each deferred block, by address
 	start       start
 	begun       bool
 	hasPools    bool
@@ -116,7 +116,7 @@ func (l *Log) sequence(e *trace.Event, s *live.State) *Sequence {
 	if q == nil {
 		q = &Sequence{
 			Process: e.Process, Device: e.Device, Source: s.Last.Process.Info.Source, Incomplete: l.compacted || s.Last.Process.Gaps > 0,
-			scopes: []alloc.Scope{{}}, scopeIndex: map[alloc.Scope]uint64{{}: 0}, blocks: map[uint64]int64{}, deferred: map[uint64]int64{},
+			scopes: []alloc.Scope{{}}, scopeIndex: map[alloc.Scope]uint64{{}: 0}, deferred: map[uint64]int64{},
 		}
 		if l.byProcess == nil {
 			l.byProcess = map[trace.ProcessID][]*Sequence{}
@@ -144,12 +144,12 @@ func (q *Sequence) observeProcess(e *trace.Event) {
 	case trace.KindStep:
 		q.nextGeneration()
 	case trace.KindCheckpoint: // the state was reset, and restated rows follow
-		for _, held := range []map[uint64]int64{q.blocks, q.deferred} {
-			for _, number := range slices.Sorted(maps.Values(held)) {
-				q.end(doFree, number)
-			}
-			clear(held)
+		numbers := slices.AppendSeq(q.blocks.drain(), maps.Values(q.deferred))
+		slices.Sort(numbers)
+		for _, number := range numbers {
+			q.end(doFree, number)
 		}
+		clear(q.deferred)
 		q.Incomplete, q.begun = true, true
 	default:
 		q.Incomplete = true
@@ -161,10 +161,12 @@ func (q *Sequence) observe(e *trace.Event, s *live.State, drop func(*trace.Event
 	case trace.KindAlloc:
 		const notOnACard = trace.AllocShared | trace.AllocBorrowed | trace.AllocPinned
 		if s.Last.Block != nil && e.Bytes > 0 && e.Flags&notOnACard == 0 {
-			q.alloc(e, s.Last.Memory, drop != nil && drop(e))
+			q.alloc(e, int64(s.Last.Block.Serial), s.Last.Memory, drop != nil && drop(e))
 		}
 	case trace.KindFree:
-		q.free(e)
+		if s.Last.Block != nil {
+			q.free(e, int64(s.Last.Block.Serial))
+		}
 	case trace.KindReclaim:
 		if number, waiting := q.deferred[e.ID]; waiting {
 			delete(q.deferred, e.ID)
@@ -179,7 +181,7 @@ func (q *Sequence) observe(e *trace.Event, s *live.State, drop func(*trace.Event
 	}
 }
 
-func (q *Sequence) alloc(e *trace.Event, m *live.Memory, dropped bool) {
+func (q *Sequence) alloc(e *trace.Event, serial int64, m *live.Memory, dropped bool) {
 	size := e.Requested
 	if size <= 0 {
 		size, q.Rounded = e.Bytes, true
@@ -189,7 +191,7 @@ func (q *Sequence) alloc(e *trace.Event, m *live.Memory, dropped bool) {
 		scope.Pool = poolAt(m.Segments, e.ID)
 	}
 	if dropped {
-		q.drop(e)
+		q.drop(e, serial)
 	}
 	if !q.begun && (e.Restated || e.Flags&trace.AllocPreexisting != 0) {
 		q.MidRun = true
@@ -198,7 +200,7 @@ func (q *Sequence) alloc(e *trace.Event, m *live.Memory, dropped bool) {
 		q.request(doAlloc, scope, size)
 		q.OOMs.Survived = q.OOMs.Count > 0
 	}
-	q.blocks[e.ID] = q.Requests
+	q.blocks.put(serial, q.Requests)
 	q.Requests++
 }
 
@@ -229,13 +231,12 @@ func (q *Sequence) indexOf(scope alloc.Scope) uint64 {
 	return index
 }
 
-func (q *Sequence) free(e *trace.Event) {
-	number, known := q.blocks[e.ID]
+func (q *Sequence) free(e *trace.Event, serial int64) {
+	number, known := q.blocks.take(serial)
 	if !known {
 		return
 	}
 	q.flushReleases()
-	delete(q.blocks, e.ID)
 	if e.Flags&trace.FreeDeferred == 0 {
 		q.end(doFree, number)
 		return

@@ -39,9 +39,6 @@ type Failure struct {
 	alloc.OutOfMemoryError
 }
 
-// recentBlocks is how many of the latest requests keep their blocks in a ring. Few outlive that.
-const recentBlocks = 1 << 13
-
 // roomBelow is the lowest address from which made-up ones can descend without reaching 0.
 const roomBelow = 1 << 44
 
@@ -55,8 +52,7 @@ type player struct {
 	address  uint64
 	requests int64
 	failed   int64
-	recent   [recentBlocks]held
-	older    map[int64]held
+	blocks   numbered[held]
 }
 
 type held struct {
@@ -66,7 +62,7 @@ type held struct {
 
 // Replay plays the requests. The error is the context's, or says that the start is inconsistent.
 func (q *Sequence) Replay(ctx context.Context, scenario Scenario) (Outcome, error) {
-	p := &player{sequence: q, scenario: scenario, older: map[int64]held{}}
+	p := &player{sequence: q, scenario: scenario}
 	// Made-up segments lie below the real ones, where the driver would have put them.
 	if q.lowest > roomBelow {
 		p.memory.Below = q.lowest
@@ -193,39 +189,22 @@ func (p *player) alloc(size int64, failedBefore bool) error {
 }
 
 func (p *player) keep(block alloc.Block) {
-	slot := &p.recent[p.requests%recentBlocks]
-	if slot.Size > 0 {
-		p.older[p.requests-recentBlocks] = *slot
+	if block.Size > 0 {
+		p.blocks.put(p.requests, held{Block: block})
 	}
-	*slot = held{Block: block}
 	p.requests++
 }
 
 func (p *player) end(do action, number int64) {
-	if p.requests-number <= recentBlocks {
-		p.advance(do, &p.recent[number%recentBlocks])
-		return
-	}
-	block := p.older[number]
-	if p.advance(do, &block); block.Size > 0 {
-		p.older[number] = block
-	} else {
-		delete(p.older, number)
-	}
-}
-
-func (p *player) advance(do action, block *held) {
-	switch {
+	switch block, _ := p.blocks.take(number); {
 	case block.deferred:
 		p.Reclaim(block.Block)
 	case do == doFreeLater:
 		p.FreeLater(block.Block)
-		block.deferred = true
-		return
+		p.blocks.put(number, held{block.Block, true})
 	default:
 		p.Free(block.Block)
 	}
-	*block = held{}
 }
 
 // Smallest returns a capacity at which enough holds of the outcome, and at which it does not with
