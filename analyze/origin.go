@@ -10,7 +10,7 @@ import (
 
 // Origin is the blocks on one device, or the autograd nodes, that one stack made.
 type Origin struct {
-	Stack  trace.StackID
+	Stack  trace.StackID // canonical: it stands for every stack with the same lines
 	Device trace.Device
 	Nodes  bool // it counts nodes, which have no bytes
 

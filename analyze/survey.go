@@ -114,11 +114,12 @@ func (v *surveyor) observe(e *trace.Event, s *live.State) error {
 		}
 	case trace.KindNode, trace.KindNodeDeath:
 		if n := s.Last.Node; n != nil {
-			p.nodes.of(n.Stack).change(p.stepOf(e), 0, e.Kind == trace.KindNode)
+			p.nodes.of(s.Canonical(n.Stack)).change(p.stepOf(e), 0, e.Kind == trace.KindNode)
 		}
 	case trace.KindRelease:
-		if n := s.Last.Node; n != nil {
-			p.nodes.of(n.Stack).differentiated = true
+		// AccumulateGrad proves nothing: later graphs share it, whichever line made it.
+		if n := s.Last.Node; n != nil && !live.IsAccumulateGrad(s.String(n.Name)) {
+			p.nodes.of(s.Canonical(n.Stack)).differentiated = true
 		}
 	case trace.KindEdge, trace.KindRetain, trace.KindRole, trace.KindObject, trace.KindReference:
 	default:
@@ -138,14 +139,14 @@ func (p *processSurvey) stepOf(e *trace.Event) uint32 {
 func (p *processSurvey) block(e *trace.Event, s *live.State, b *live.Block) {
 	d, born := p.device(s.Last.Memory), e.Kind == trace.KindAlloc
 	bytes := -b.Bytes
-	origin := d.blocks.of(b.Stack)
+	origin := d.blocks.of(s.Canonical(b.Stack))
 	if born {
 		bytes, d.serial = b.Bytes, b.Serial
 		if b.Bytes > origin.largest {
 			origin.largest, origin.operator = b.Bytes, b.Operator
 		}
-		if b.Producer.ID != 0 { // a backward that keeps its graph releases nothing
-			p.nodes.of(b.Producer.Stack).differentiated = true
+		if b.Producer.ID != 0 && !live.IsAccumulateGrad(s.String(b.Producer.Name)) { // a backward that keeps its graph releases nothing
+			p.nodes.of(s.Canonical(b.Producer.Stack)).differentiated = true
 		}
 	}
 	origin.change(p.stepOf(e), bytes, born)

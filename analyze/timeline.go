@@ -36,7 +36,7 @@ type ProcessTimeline struct {
 
 	// Origins lists the stacks that had blocks or nodes alive at the end of some step.
 	Origins []*Origin
-	// Differentiated has the stacks of the nodes that backward has run through.
+	// Differentiated has the canonical stacks of the nodes that backward has run through.
 	Differentiated map[trace.StackID]bool
 	// Censuses is the latest few and a spread of earlier ones, in order.
 	Censuses []*live.Census

@@ -82,7 +82,7 @@ func (in *inquiry) graphAdvice(c *cause) string {
 			released++
 		}
 	}
-	isChain := c.lead().holder != nil && isVariable(c.lead().holder)
+	isChain := slices.ContainsFunc(c.lead().blamed, func(h *holders.Holder) bool { return h.Kind == holders.Reference && c.lead().container(h) == nil })
 	switch {
 	case released == 0 && kept == 0:
 		return "these graphs never see a backward pass: run this code under torch.no_grad(); model.eval() does not turn autograd off"
@@ -104,7 +104,9 @@ func cycleAdvice(cycle []analyze.Link) string {
 		return strings.Contains(l.Via, "hook") || l.Label == "function" || l.Label == "method"
 	}):
 		return "a hook refers to the tensor that it is registered on, or a pack hook returns the tensor itself: use .detach() of it there, or remove the hook"
-	case has(func(l analyze.Link) bool { return l.Kind == "object" || strings.Contains(l.Via, "ctx") }):
+	case has(func(l analyze.Link) bool {
+		return l.Kind == "object" || l.Kind == "tensor" && l.Via != ".variable" && l.Via != "._base" && !strings.HasPrefix(l.Via, "._saved")
+	}):
 		return "an autograd Function keeps its own output on ctx: save it with ctx.save_for_backward"
 	case has(func(l analyze.Link) bool { return live.IsAccumulateGrad(l.Label) }):
 		return "this line writes into a leaf a value that was computed from it: write .detach() of the value, or write under torch.no_grad()" + forGood

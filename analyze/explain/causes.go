@@ -9,6 +9,7 @@ import (
 	"github.com/gradtrace/gradtrace/analyze"
 	"github.com/gradtrace/gradtrace/internal/holders"
 	"github.com/gradtrace/gradtrace/internal/live"
+	"github.com/gradtrace/gradtrace/internal/stores"
 	"github.com/gradtrace/gradtrace/trace"
 )
 
@@ -19,11 +20,11 @@ type place struct {
 	nodes  bool
 }
 
-func placeOf(o *live.Object) (place, bool) {
+func (in *inquiry) placeOf(o *live.Object) (place, bool) {
 	if o.Class == trace.ObjectNode {
-		return place{stack: o.Stack, nodes: true}, true
+		return place{stack: in.defs.Canonical(o.Stack), nodes: true}, true
 	}
-	return place{stack: o.Stack, device: o.Device}, o.Class == trace.ObjectBlock
+	return place{stack: in.defs.Canonical(o.Stack), device: o.Device}, o.Class == trace.ObjectBlock
 }
 
 // suspect is blocks or nodes from one stack that outlive their step, and who was seen to hold them.
@@ -32,7 +33,9 @@ type suspect struct {
 	analyze.Trend // Flat if only a census speaks against it
 	origin        *analyze.Origin
 
-	holder   *holders.Holder // nil if no census saw enough of them
+	holder *holders.Holder // nil if no census saw enough of them
+	// blamed is holder, or those of its members that collect; the others only happen to share.
+	blamed   []*holders.Holder
 	seen     *holders.Analysis
 	vertices []int // in seen, those that holder holds
 }
@@ -58,6 +61,9 @@ func (in *inquiry) causes() []*cause {
 	in.identify(suspects)
 	suspects = slices.DeleteFunc(suspects, func(s *suspect) bool { return !in.accumulates(s) })
 	suspects = append(suspects, in.standing(suspects)...)
+	for _, s := range suspects {
+		s.blamed = in.collectors(s)
+	}
 	slices.SortStableFunc(suspects, func(a, b *suspect) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.Count, a.Count)) })
 	return in.group(suspects)
 }
@@ -72,7 +78,7 @@ func (in *inquiry) identify(suspects []*suspect) {
 	for _, census := range slices.Backward(in.Censuses) {
 		present := map[*suspect][]int{}
 		for v := range census.Objects {
-			if at, ok := placeOf(&census.Objects[v]); ok && wanted[at] != nil {
+			if at, ok := in.placeOf(&census.Objects[v]); ok && wanted[at] != nil {
 				present[wanted[at]] = append(present[wanted[at]], v)
 			}
 		}
@@ -192,6 +198,27 @@ func (s *suspect) container(h *holders.Holder) *holders.Path {
 	return nil
 }
 
+// collectors picks, from the holders that share a suspect, those that made it pile up: a container
+// with an element for each survivor, or else a variable that is updated from its own value.
+func (in *inquiry) collectors(s *suspect) []*holders.Holder {
+	members := slices.DeleteFunc(slices.Clone(s.members()), func(h *holders.Holder) bool { return h.Kind != s.kind() })
+	if len(members) < 2 || s.kind() != holders.Reference {
+		return members
+	}
+	for _, collects := range []func(*holders.Holder) bool{
+		func(h *holders.Holder) bool { return s.container(h) != nil },
+		func(h *holders.Holder) bool {
+			return stores.Into(h.Path.Variable())(in.storeInto(h.Path, nil).Source) >= stores.Accumulates
+		},
+		(*holders.Holder).OfUser,
+	} {
+		if chosen := slices.DeleteFunc(slices.Clone(members), func(h *holders.Holder) bool { return !collects(h) }); len(chosen) > 0 {
+			return chosen
+		}
+	}
+	return members
+}
+
 var namedKey = regexp.MustCompile(`\["[^"]*"\]`)
 
 // keys returns the names that tie a suspect to others of the same cause.
@@ -200,10 +227,9 @@ func (in *inquiry) keys(s *suspect) []string {
 		return []string{""}
 	}
 	var keys []string
-	for _, h := range s.members() {
-		switch {
-		case h.Kind != s.kind():
-		case h.Kind == holders.Reference:
+	for _, h := range s.blamed {
+		switch h.Kind {
+		case holders.Reference:
 			path := cmp.Or(s.container(h), h.Path)
 			// The same attribute of several layers, filled by the same line, is one mistake.
 			keys = append(keys, namedKey.ReplaceAllString(path.String(), "[*]"), path.Variable()+" from "+analyze.SiteOf(in.defs.Site(s.stack)).String())

@@ -91,7 +91,7 @@ func (c *cause) visibility() (held, visible int64) {
 func (c *cause) references() []*holders.Holder {
 	var found []*holders.Holder
 	for _, s := range c.suspects {
-		for _, h := range s.members() {
+		for _, h := range s.blamed {
 			if h.Kind == holders.Reference && !slices.ContainsFunc(found, func(have *holders.Holder) bool { return have.Name == h.Name }) {
 				found = append(found, h)
 			}
@@ -103,10 +103,9 @@ func (c *cause) references() []*holders.Holder {
 // holderName names what to drop. Where the holders are fields of one container's elements, that is the elements.
 func (c *cause) holderName() string {
 	references := c.references()
-	if lead := c.lead(); len(references) == 0 {
-		return ""
-	} else if lead.holder.Kind == holders.Joint && len(references) <= len(lead.holder.Members) {
-		return lead.holder.Name
+	separator := ", "
+	if len(c.lead().blamed) > 1 && len(references) == len(c.lead().blamed) {
+		separator = " and "
 	}
 	var names []string
 	for _, h := range references {
@@ -121,7 +120,18 @@ func (c *cause) holderName() string {
 	if len(names) > mostHolders {
 		names = append(names[:mostHolders], fmt.Sprintf("%d more", len(names)-mostHolders))
 	}
-	return strings.Join(names, ", ")
+	return strings.Join(names, separator)
+}
+
+// sharers names the holders that are not to blame, but would also have to let go.
+func (c *cause) sharers() string {
+	var names []string
+	for _, h := range c.lead().members() {
+		if !slices.Contains(c.lead().blamed, h) {
+			names = append(names, h.Name)
+		}
+	}
+	return strings.Join(names, " and ")
 }
 
 // keeper is a type of node, and what nodes of that type hold.
@@ -130,7 +140,7 @@ type keeper struct {
 	stack         trace.StackID
 	bytes, rate   float64
 	seen          *holders.Analysis
-	block         int // an example
+	way           []live.Reference // from one such node to a block
 }
 
 // keepers lists the types of node that hold the cause's blocks, the heaviest first.
@@ -143,14 +153,17 @@ func (in *inquiry) keepers(c *cause) []*keeper {
 			held += s.seen.Objects[v].Bytes
 		}
 		for _, v := range s.vertices {
-			node, savedAs := s.seen.Keeper(v)
-			if s.nodes || node == 0 || held == 0 {
+			if s.nodes || held == 0 {
+				break
+			}
+			way := s.seen.Keeper(v)
+			if way == nil {
 				continue
 			}
-			o := &s.seen.Objects[node]
+			o := &s.seen.Objects[way[0].From]
 			if byName[o.Name] == nil {
-				savedAs = strings.TrimPrefix(strings.TrimPrefix(savedAs, "."), "_saved_")
-				byName[o.Name] = &keeper{name: in.defs.String(o.Name), savedAs: savedAs, stack: o.Stack, seen: s.seen, block: v}
+				savedAs := strings.TrimPrefix(strings.TrimPrefix(in.defs.String(way[0].Name), "."), "_saved_")
+				byName[o.Name] = &keeper{name: in.defs.String(o.Name), savedAs: savedAs, stack: o.Stack, seen: s.seen, way: way}
 				all = append(all, byName[o.Name])
 			}
 			bytes := float64(s.seen.Objects[v].Bytes)
@@ -267,9 +280,6 @@ func (in *inquiry) links(seen *holders.Analysis, route []live.Reference) []analy
 			}
 		case trace.ObjectTensor:
 			link.Label, link.Bytes = "Tensor", o.Bytes
-			if n := len(links); link.Via == "" && n > 0 && links[n-1].Kind == "object" { // its wrapper
-				link.Via, links = links[n-1].Via, links[:n-1]
-			}
 		case trace.ObjectBlock:
 			link.Label, link.Bytes, link.Site = term.Bytes(o.Bytes), o.Bytes, analyze.SiteOf(in.defs.Site(o.Stack))
 		default:

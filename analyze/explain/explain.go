@@ -8,12 +8,14 @@ package explain
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/gradtrace/gradtrace/analyze"
 	"github.com/gradtrace/gradtrace/analyze/whatif"
 	"github.com/gradtrace/gradtrace/internal/holders"
 	"github.com/gradtrace/gradtrace/internal/live"
+	"github.com/gradtrace/gradtrace/internal/term"
 	"github.com/gradtrace/gradtrace/trace"
 )
 
@@ -33,6 +35,30 @@ func (r *Result) Problems() (n int) {
 		}
 	}
 	return n
+}
+
+// Main returns the processes worth listing, the highest peak first. It leaves out launchers and
+// workers, unless they came to a bad end.
+func (r *Result) Main() []Summary {
+	main := slices.DeleteFunc(slices.Clone(r.Processes), func(p Summary) bool {
+		killed := p.Exit != nil && (p.Exit.OOMKilled || p.Exit.Signal != "" && p.Exit.Signal != "SIGTERM")
+		return (p.Worker || len(p.Peaks) == 0) && !killed
+	})
+	slices.SortStableFunc(main, func(a, b Summary) int { return cmp.Compare(b.Highest().Bytes, a.Highest().Bytes) })
+	return main
+}
+
+// Verdict is the result in one sentence.
+func (r *Result) Verdict() string {
+	switch main := r.Main(); {
+	case r.Problems() > 0:
+		return term.Count(r.Problems(), "problem") + " found."
+	case len(main) == 0:
+		return "No problem found: no tensor memory was recorded."
+	case !slices.ContainsFunc(main, func(p Summary) bool { return !p.TooShort }):
+		return fmt.Sprintf("No problem found, but the run is too short to judge growth, which takes %d steps.", fewestSteps)
+	}
+	return "No problem found."
 }
 
 // Explain judges the traces together, as the parts of one job.

@@ -180,7 +180,7 @@ func (in *inquiry) fragmentation(heap, objects climb, causes []*cause) analyze.F
 		return f
 	}
 	t := pins.total()
-	detail(&f, "pinned by", fmt.Sprintf("%.3g small tensors a step, %s in all, that outlive the large ones around them", t.blockRate, term.Bytes(t.bytes)))
+	detail(&f, "pinned by", fmt.Sprintf("small tensors that outlive the large ones around them: %.3g a step, %s in all", t.blockRate, term.Bytes(t.bytes)))
 	f.Holder = pins.holderName()
 	in.addEvidence(&f, pins)
 	f.Advice = "keep numbers from .item(), or write into one tensor made beforehand; or " + f.Advice

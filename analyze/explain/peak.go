@@ -53,7 +53,7 @@ func (in *inquiry) excesses(peak *analyze.Snapshot) []excess {
 		{
 			0.3, "saved for a backward pass that never comes", "run this code under torch.no_grad(); model.eval() does not turn autograd off",
 			func(b *analyze.Block) bool {
-				return b.Kind == analyze.OwnerNode && !in.Differentiated[b.Forward] && !in.endedInForward(peak)
+				return b.Kind == analyze.OwnerNode && !in.Differentiated[in.defs.Canonical(b.Forward)] && !in.endedInForward(peak)
 			},
 		},
 		{

@@ -65,10 +65,8 @@ func (in *inquiry) isProblem(kind analyze.FindingKind, t total) bool {
 
 // bound returns the container that limits the cause, if there is one.
 func (c *cause) bound() *holders.Path {
-	for _, h := range c.lead().members() {
-		if container := c.lead().container(h); container == nil || container.Limit == 0 {
-			continue
-		} else if container.Length <= container.Limit {
+	for _, h := range c.lead().blamed {
+		if container := c.lead().container(h); container != nil && container.Limit > 0 {
 			return container
 		}
 	}
@@ -127,7 +125,7 @@ func (in *inquiry) addEvidence(f *analyze.Finding, c *cause) {
 	var sites siteList
 	switch {
 	case f.Kind == analyze.GraphCycle || f.Kind == analyze.PythonCycle:
-		cycle := lead.members()[slices.IndexFunc(lead.members(), func(h *holders.Holder) bool { return h.Kind == lead.kind() })]
+		cycle := lead.blamed[0]
 		if f.Path, f.Cycle = in.links(lead.seen, lead.seen.Cycle(cycle)), true; len(f.Path) > 0 {
 			f.Path = slices.Insert(f.Path[:len(f.Path)-1], 0, f.Path[len(f.Path)-1]) // begin where the cycle was entered
 		}
@@ -144,9 +142,11 @@ func (in *inquiry) addEvidence(f *analyze.Finding, c *cause) {
 		store := in.storeSite(c)
 		sites.add(store)
 		detail(f, "held by", cmp.Or(f.Holder, "something outside Python")+prefixed("   ", withSource(store)))
-		if len(keepers) > 0 && 4*keepers[0].bytes >= float64(lead.seen.Objects[lead.vertices[0]].Bytes) {
-			f.Path = in.links(keepers[0].seen, keepers[0].seen.Route(keepers[0].block))
-			detail(f, "through", in.throughNodes(f.Path, keepers[0]))
+		detail(f, "and by", c.sharers())
+		if len(keepers) > 0 && f.Kind == analyze.RetainedGraph {
+			k := keepers[0]
+			f.Path = in.links(k.seen, append(k.seen.Route(int(k.way[0].From)), k.way...))
+			detail(f, "through", in.throughNodes(f.Path, k))
 		} else {
 			f.Path = in.links(lead.seen, lead.seen.Route(lead.vertices[0]))
 		}

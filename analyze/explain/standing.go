@@ -32,7 +32,7 @@ func (in *inquiry) standing(known []*suspect) []*suspect {
 	worst := map[string]*holding{}
 	var names []string
 	for _, census := range in.Censuses {
-		for _, h := range holdings(in.analysis(census), taken) {
+		for _, h := range in.holdings(in.analysis(census), taken) {
 			name := h.holder.Name
 			if blamed[name] || !in.isFault(h) {
 				continue
@@ -52,7 +52,7 @@ func (in *inquiry) standing(known []*suspect) []*suspect {
 	return suspects
 }
 
-func holdings(seen *holders.Analysis, skip map[place]bool) []*holding {
+func (in *inquiry) holdings(seen *holders.Analysis, skip map[place]bool) []*holding {
 	type key struct {
 		holder *holders.Holder
 		place
@@ -60,7 +60,7 @@ func holdings(seen *holders.Analysis, skip map[place]bool) []*holding {
 	var all []*holding
 	byHolder, byPlace := map[*holders.Holder]*holding{}, map[key]*suspect{}
 	for v := range seen.Objects {
-		at, ok := placeOf(&seen.Objects[v])
+		at, ok := in.placeOf(&seen.Objects[v])
 		holder := seen.Of(v)
 		if !ok || holder == nil || skip[at] {
 			continue
@@ -101,10 +101,17 @@ func (in *inquiry) isFault(h *holding) bool {
 // through. The many nodes of one recurrent forward pass have no such collector.
 func (in *inquiry) pilesUpGraphs(h *holding) bool {
 	const many = 6
-	var repeats int64
+	type operation struct {
+		stack trace.StackID // not the canonical one, which like layers share
+		name  trace.StringID
+	}
+	repeats, counts := 0, map[operation]int{}
 	for _, s := range h.suspects {
-		if s.nodes && !in.Differentiated[s.stack] && s.stack != 0 {
-			repeats = max(repeats, s.Count)
+		for _, v := range s.vertices {
+			if o := &h.seen.Objects[v]; s.nodes && !in.Differentiated[s.stack] && s.stack != 0 {
+				counts[operation{o.Stack, o.Name}]++
+				repeats = max(repeats, counts[operation{o.Stack, o.Name}])
+			}
 		}
 	}
 	return repeats >= many && slices.ContainsFunc(h.suspects[0].members(), func(member *holders.Holder) bool {

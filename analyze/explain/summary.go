@@ -40,6 +40,16 @@ type Peak struct {
 	BytesPerStep int64 `json:"bytes_per_step"`
 }
 
+// Highest returns the peak of the device that had the most.
+func (s Summary) Highest() (highest Peak) {
+	for _, peak := range s.Peaks {
+		if peak.Bytes >= highest.Bytes {
+			highest = peak
+		}
+	}
+	return highest
+}
+
 // MakeUp lists the peak's parts in words.
 func (p Peak) MakeUp() string { return spellParts(p.Parts) }
 

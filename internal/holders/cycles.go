@@ -50,7 +50,7 @@ func (a *Analysis) adoptUnreached() {
 
 // describe returns the holder of a component, and the member to show it from.
 func (a *Analysis) describe(group []int32, within func(int32) bool) (*Holder, int32) {
-	newest, spelled, throughTensor := none, false, false
+	newest, isCycle := none, false
 	var types []string
 	for _, v := range group {
 		switch o := &a.Objects[v]; o.Class {
@@ -61,16 +61,14 @@ func (a *Analysis) describe(group []int32, within func(int32) bool) (*Holder, in
 		case trace.ObjectPlain:
 			types = append(types, a.defs.String(o.Name))
 		default:
+			types = append(types, "Tensor")
 		}
 		for _, reference := range a.graph.Out(v) {
-			if r := a.References[reference]; within(r.To) && (r.Name != 0 || a.unwrap(r.From) != r.To && a.unwrap(r.To) != r.From) {
-				spelled = true // more than a tensor and its own wrapper
-				throughTensor = throughTensor || a.name(reference) == ".grad" || a.name(reference) == "._base"
-			}
+			isCycle = isCycle || within(a.References[reference].To)
 		}
 	}
 	switch {
-	case !spelled:
+	case !isCycle:
 		return &Holder{Kind: Outside, Name: outside}, group[0]
 	case newest != none:
 		o := &a.Objects[newest]
@@ -79,8 +77,6 @@ func (a *Analysis) describe(group []int32, within func(int32) bool) (*Holder, in
 			name = fmt.Sprintf("(cycle closed at %s:%d)", path.Base(site.File), site.Line)
 		}
 		return &Holder{Kind: GraphCycle, Name: name, Closing: o.Stack}, newest
-	case throughTensor && len(types) == 0:
-		return &Holder{Kind: GraphCycle, Name: "(cycle of tensors)"}, group[0]
 	}
 	// The program's own classes say more than the built-in types between them.
 	start := group[max(0, slices.IndexFunc(group, func(v int32) bool { return isClass(a.defs.String(a.Objects[v].Name)) }))]

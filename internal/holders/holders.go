@@ -11,7 +11,6 @@
 package holders
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -127,7 +126,7 @@ func (a *Analysis) rewire() {
 			path := a.step(int32(i))
 			hang(path, int32(i))
 			if path.isParameters {
-				parameters[a.unwrap(r.To)] = path
+				parameters[r.To] = path
 			}
 		}
 	}
@@ -232,17 +231,32 @@ func (a *Analysis) Route(vertex int) []live.Reference {
 	return route
 }
 
-// Keeper returns the node through which a block is held, and the name under which that node
-// saved it or the tensor that has it. It returns 0 if no node is near.
-func (a *Analysis) Keeper(block int) (node int, savedAs string) {
-	const nearby = 8 // a ctx, its dict, a wrapper, a tensor, its gradient
-	for v, hops := int32(block), 0; a.via[v] != none && hops < nearby; hops++ {
-		r := a.References[a.via[v]]
-		if v, savedAs = r.From, cmp.Or(a.defs.String(r.Name), savedAs); a.Objects[v].Class == trace.ObjectNode {
-			return int(v), savedAs
+// Keeper returns the references from a node to a block that it keeps, or nil if no node is near.
+// Of the nearest nodes it takes the oldest, which is the block's owner.
+func (a *Analysis) Keeper(block int) (way []live.Reference) {
+	const (
+		nearby = 5  // a ctx's dict, a tensor, its gradient, its base
+		widest = 16 // referrers followed from each vertex
+	)
+	level := [][]live.Reference{{{From: int32(block)}}}
+	for hops := 0; hops < nearby && way == nil; hops++ {
+		var next [][]live.Reference
+		for _, below := range level[:min(len(level), widest)] {
+			referrers := a.reverse.Out(below[0].From)
+			for _, reference := range referrers[:min(len(referrers), widest)] {
+				longer := append([]live.Reference{a.References[reference]}, below[:hops]...)
+				switch from := longer[0].From; {
+				case a.paths[from] != nil:
+				case a.Objects[from].Class != trace.ObjectNode:
+					next = append(next, longer)
+				case way == nil || a.Objects[from].Ref < a.Objects[way[0].From].Ref:
+					way = longer
+				}
+			}
 		}
+		level = next
 	}
-	return 0, ""
+	return way
 }
 
 // Visible returns how many of a block's bytes its tensors can address. A view's base does not
@@ -253,14 +267,9 @@ func (a *Analysis) Visible(block int) (bytes int64) {
 		if a.Objects[tensor].Class != trace.ObjectTensor {
 			return a.Objects[block].Bytes
 		}
-		if slices.ContainsFunc(a.reverse.Out(tensor), func(in int32) bool { return a.name(in) != "._base" && a.heldItself(a.References[in].From, tensor) }) {
+		if slices.ContainsFunc(a.reverse.Out(tensor), func(in int32) bool { return a.name(in) != "._base" }) {
 			bytes += a.Objects[tensor].Bytes
 		}
 	}
 	return min(bytes, a.Objects[block].Bytes)
-}
-
-// heldItself reports whether a referrer of a tensor is more than its wrapper, kept for its sake.
-func (a *Analysis) heldItself(referrer, tensor int32) bool {
-	return a.unwrap(referrer) != tensor || slices.ContainsFunc(a.reverse.Out(referrer), func(in int32) bool { return a.References[in].From != tensor })
 }

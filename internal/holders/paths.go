@@ -130,6 +130,9 @@ func (a *Analysis) step(reference int32) *Path {
 	if path.registry != "" && step != "" {
 		return path.inRegistry(step)
 	}
+	if isCache(a.defs.String(a.Objects[from].Name)) && a.defs.String(a.Objects[a.References[reference].To].Name) == "dict" && step == anyElement {
+		return path // the cache's own table
+	}
 	if strings.HasPrefix(step, "[") && a.isElement(from, step) {
 		step = anyElement
 	}
@@ -140,6 +143,8 @@ func (a *Analysis) step(reference int32) *Path {
 	return next
 }
 
+func isCache(typeName string) bool { return strings.HasSuffix(typeName, "_lru_cache_wrapper") }
+
 // isElement reports whether a subscript picks one of many like things, and not a field of a record.
 func (a *Analysis) isElement(container int32, step string) bool {
 	entries := len(a.graph.Out(container))
@@ -149,29 +154,13 @@ func (a *Analysis) isElement(container int32, step string) bool {
 	return entries >= fewestKeyed || a.defs.String(a.Objects[container].Name) != "tuple"
 }
 
-// unwrap returns the tensor or node that an object stands for in Python, or else the object.
-func (a *Analysis) unwrap(v int32) int32 {
-	if a.Objects[v].Class != trace.ObjectPlain || a.Objects[v].Bytes > 0 {
-		return v
-	}
-	const fewAttributes = 8
-	out := a.graph.Out(v)
-	for _, reference := range out[:min(len(out), fewAttributes)] {
-		if r := a.References[reference]; r.Name == 0 && a.Objects[r.To].Class >= trace.ObjectTensor {
-			return r.To
-		}
-	}
-	return v
-}
-
 // isOuter reports whether an object only leads to tensors, rather than being one in effect.
 func (a *Analysis) isOuter(v int32) bool {
 	o := &a.Objects[v]
 	if o.Class != trace.ObjectPlain {
 		return o.Class == trace.ObjectScope
 	}
-	name := a.defs.String(o.Name)
-	return name == "cell" || a.unwrap(v) == v && !strings.HasSuffix(name, "ndarray")
+	return o.Bytes > 0 || !strings.HasSuffix(a.defs.String(o.Name), "ndarray")
 }
 
 // nameOuter gives each outer object its shortest path, from the scope that the user knows best.
@@ -188,6 +177,8 @@ func (a *Analysis) nameOuter() {
 		switch frame, _ := a.defs.Call(o.Stack); {
 		case o.Class != trace.ObjectScope:
 			tier, prefix = 3, scope
+		case strings.HasPrefix(scope, "<") && o.Stack == 0: // what the interpreter itself holds
+			tier, prefix = 3, ""
 		case scope == mainModule || scope == "<module>":
 			tier, prefix = 0, ""
 		case o.Stack != 0 && a.defs.Frame(frame).User:
@@ -224,6 +215,9 @@ func (a *Analysis) spread(queue []int32) {
 			// An instance's __dict__ shares its path, and is no container of the program's.
 			if a.References[reference].Name != 0 || path.Type != "" && !a.hasAttributes(to) {
 				path.Length, path.Total = max(path.Length, o.Bytes), path.Total+o.Bytes
+			}
+			if o.Limit > 0 && o.Bytes == 0 { // a cache has no length of its own
+				path.Length = max(path.Length, min(o.Limit, int64(len(a.graph.Out(to))/2)))
 			}
 			path.Limit = max(path.Limit, o.Limit)
 			a.paths[to], a.via[to] = path, reference

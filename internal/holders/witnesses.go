@@ -53,7 +53,7 @@ func (w *Witnesses) HolderOf(device trace.Device, b *live.Block) (holder *Holder
 		}
 	}
 	for i := range w.witnesses {
-		if h := w.witnesses[i].byStack[place{device, b.Stack}]; h != nil && b.Stack != 0 {
+		if h := w.witnesses[i].byStack[place{device, w.defs.Canonical(b.Stack)}]; h != nil && b.Stack != 0 {
 			return h, true
 		}
 	}
@@ -74,7 +74,7 @@ func (w *witness) read(defs *live.Definitions) {
 			continue
 		}
 		w.bySerial[o.Serial] = h
-		at := place{o.Device, o.Stack}
+		at := place{o.Device, defs.Canonical(o.Stack)}
 		if shares[share{at, h}] += o.Bytes; shares[share{at, h}] > shares[share{at, w.byStack[at]}] {
 			w.byStack[at] = h
 		}

@@ -17,6 +17,15 @@ type Definitions struct {
 	stacks  []stack
 	modules []string
 	rows    uint64
+	// firsts has the first stack of each sequence of lines.
+	firsts map[lines]trace.StackID
+}
+
+// lines is a stack without the identity of the modules that it calls.
+type lines struct {
+	caller         trace.StackID
+	file, function string
+	line           int
 }
 
 type frame struct {
@@ -28,6 +37,7 @@ type stack struct {
 	caller trace.StackID
 	frame  trace.FrameID
 	site   trace.FrameID
+	first  trace.StackID
 	module uint64
 }
 
@@ -73,6 +83,10 @@ func (d *Definitions) Frames(id trace.StackID) []trace.Frame {
 
 // Site returns a stack's innermost user frame, or failing that its innermost frame.
 func (d *Definitions) Site(id trace.StackID) trace.Frame { return d.Frame(lookup(d.stacks, id).site) }
+
+// Canonical returns the first stack that ran the same lines, whichever modules they called. A
+// program that copies its model every step has new stacks every step, but the same canonical ones.
+func (d *Definitions) Canonical(id trace.StackID) trace.StackID { return lookup(d.stacks, id).first }
 
 // SiteID returns the number of a stack's Site.
 func (d *Definitions) SiteID(id trace.StackID) trace.FrameID { return lookup(d.stacks, id).site }
@@ -122,6 +136,13 @@ func (d *Definitions) define(e *trace.Event) bool {
 		}
 		if s.module = own.Module; s.module == 0 {
 			s.module = caller.module
+		}
+		if d.firsts == nil {
+			d.firsts = map[lines]trace.StackID{}
+		}
+		same := lines{caller.first, own.File, own.Function, own.Line}
+		if s.first = d.firsts[same]; s.first == 0 {
+			s.first, d.firsts[same] = trace.StackID(e.ID), trace.StackID(e.ID)
 		}
 		store(&d.stacks, e.ID, s)
 	}

@@ -1,7 +1,6 @@
 package render
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -19,10 +18,10 @@ const mostProcesses = 8
 // Explanation writes the verdict, the problems, each process's peak, and then the notes.
 func Explanation(w io.Writer, result *explain.Result) error {
 	style := term.StyleFor(w)
-	shown := mainProcesses(result)
-	sections := []string{style.Good(verdict(result)) + "\n"}
+	shown := result.Main()
+	sections := []string{style.Good(result.Verdict()) + "\n"}
 	if result.Problems() > 0 {
-		sections[0] = style.Bad(verdict(result)) + "\n"
+		sections[0] = style.Bad(result.Verdict()) + "\n"
 	}
 	for _, f := range result.Findings {
 		sections = append(sections, finding(style, f, len(result.Processes) > 1))
@@ -39,38 +38,6 @@ func Explanation(w io.Writer, result *explain.Result) error {
 	}
 	_, err := io.WriteString(w, strings.Join(sections, "\n"))
 	return err
-}
-
-// mainProcesses leaves out launchers and workers, unless they came to a bad end. The highest peak is first.
-func mainProcesses(result *explain.Result) []explain.Summary {
-	main := slices.DeleteFunc(slices.Clone(result.Processes), func(p explain.Summary) bool {
-		killed := p.Exit != nil && (p.Exit.OOMKilled || p.Exit.Signal != "" && p.Exit.Signal != "SIGTERM")
-		return (p.Worker || len(p.Peaks) == 0) && !killed
-	})
-	slices.SortStableFunc(main, func(a, b explain.Summary) int { return cmp.Compare(highest(b).Bytes, highest(a).Bytes) })
-	return main
-}
-
-func highest(p explain.Summary) (peak explain.Peak) {
-	for _, other := range p.Peaks {
-		if other.Bytes >= peak.Bytes {
-			peak = other
-		}
-	}
-	return peak
-}
-
-func verdict(result *explain.Result) string {
-	main := mainProcesses(result)
-	switch {
-	case result.Problems() > 0:
-		return term.Count(result.Problems(), "problem") + " found."
-	case len(main) == 0:
-		return "No problem found: no tensor memory was recorded."
-	case !slices.ContainsFunc(main, func(p explain.Summary) bool { return !p.TooShort }):
-		return fmt.Sprintf("No problem found, but the run is too short to judge growth: %s, and it takes 5.", term.Count(main[0].Steps, "step"))
-	}
-	return "No problem found."
 }
 
 func finding(style term.Style, f analyze.Finding, nameProcess bool) string {
@@ -133,12 +100,12 @@ func peakLine(peak explain.Peak) string {
 // Closing writes the few lines that end a recording: the peak, the worst finding, and what to run next.
 func Closing(w io.Writer, result *explain.Result, path string) error {
 	var lines []string
-	if main := mainProcesses(result); len(main) > 0 && len(main[0].Peaks) > 0 {
-		peak := highest(main[0])
+	if main := result.Main(); len(main) > 0 && len(main[0].Peaks) > 0 {
+		peak := main[0].Highest()
 		lines = append(lines, fmt.Sprintf("%v %s", peak.Device, peakLine(peak)))
 	}
 	if result.Problems() == 0 {
-		lines = append(lines, "n"+strings.TrimSuffix(verdict(result), ".")[1:])
+		lines = append(lines, "n"+strings.TrimSuffix(result.Verdict(), ".")[1:])
 	} else {
 		worst := result.Findings[0]
 		line := fmt.Sprintf("%s: %s", worst.Kind, worst.Summary)

@@ -9,7 +9,7 @@ import (
 
 const (
 	subscripts = `(?:\[.*\])?`
-	adding     = `\.(?:append|appendleft|extend|insert|add|update|setdefault|put|put_nowait|push)\(`
+	adding     = `\.(?:[aA]ppend|appendleft|extend|insert|add|update|setdefault|put|put_nowait|push)\(`
 	assigning  = `\s*(?:[-+*/]?=)[^=]`
 )
 

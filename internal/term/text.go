@@ -33,7 +33,10 @@ func Safe(s string) string {
 
 // Bytes spells a size in binary units, to three figures: "7.50 KiB", "412 MiB".
 func Bytes(n int64) string {
-	if n < 0 {
+	switch {
+	case -1024 < n && n < 1024:
+		return strconv.FormatInt(n, 10) + " B"
+	case n < 0:
 		return "-" + humanize.IBytesN(uint64(-n), 3)
 	}
 	return humanize.IBytesN(uint64(n), 3)
