@@ -68,6 +68,8 @@ func Build(ctx context.Context, install Install, folder string, log io.Writer) (
 	})
 }
 
+const cudaUnit = "cuda_feed.cpp"
+
 type build struct {
 	install  Install
 	compiler []string
@@ -82,16 +84,23 @@ func (b build) run(ctx context.Context) error {
 	units := map[string][]string{"probe.cpp": b.cxxFlags(), "cpython.c": {"-x", "c", "-std=gnu11"}}
 	libraries := []string{"-lc10", "-ltorch_cpu", "-ltorch_python", "-ldl"}
 	if b.install.CUDA != "" {
-		units["cuda_feed.cpp"] = append([]string{"-I", "shims"}, b.cxxFlags()...)
+		units[cudaUnit] = append([]string{"-I", "shims"}, b.cxxFlags()...)
 		libraries = append(libraries, "-lc10_cuda")
 	}
 	// No run-time path: the probe binds to the libraries that the process has already loaded.
-	link := []string{"-shared", "-o", "probe.so", "-L", filepath.Join(b.install.Torch, "lib"), "-L", filepath.Join(b.install.Prefix, "lib")}
+	link := []string{"-shared", "-o", "probe.so", "-L", filepath.Join(b.install.Torch, "lib")}
 	compiling, compileCtx := errgroup.WithContext(ctx)
 	for unit, flags := range units {
 		link = append(link, unit+".o")
 		common := []string{"-O2", "-fPIC", "-fvisibility=hidden", "-DNDEBUG", "-isystem", b.install.Include, "-c", unit, "-o", unit + ".o"}
-		compiling.Go(func() error { return b.compile(compileCtx, slices.Concat(flags, common)) })
+		compiling.Go(func() error {
+			err := b.compile(compileCtx, slices.Concat(flags, common))
+			if err != nil && unit == cudaUnit {
+				// The shims cover the releases that we know. A later one may need NVIDIA's own headers.
+				return b.compile(compileCtx, slices.Concat(b.cxxFlags(), b.install.cudaIncludeFlags(), common))
+			}
+			return err
+		})
 	}
 	if err := compiling.Wait(); err != nil {
 		return err
@@ -100,7 +109,7 @@ func (b build) run(ctx context.Context) error {
 }
 
 func (b build) writeSources() error {
-	header := filepath.Join(b.install.Torch, "include/torch/csrc/autograd/generated/Functions.h")
+	header := filepath.Join(b.install.headers(), "torch/csrc/autograd/generated/Functions.h")
 	functions, err := os.ReadFile(header)
 	if err != nil {
 		return fmt.Errorf("this PyTorch lacks its C++ headers: %w", err)
@@ -117,7 +126,7 @@ func (b build) writeSources() error {
 }
 
 func (b build) cxxFlags() []string {
-	include := filepath.Join(b.install.Torch, "include")
+	include := b.install.headers()
 	standard, abi := "-std=c++17", "0"
 	if extensions, _ := os.ReadFile(filepath.Join(b.install.Torch, "utils/cpp_extension.py")); strings.Contains(string(extensions), "'-std=c++20'") {
 		standard = "-std=c++20"
@@ -129,7 +138,6 @@ func (b build) cxxFlags() []string {
 		standard, "-D_GLIBCXX_USE_CXX11_ABI=" + abi,
 		"-fno-access-control", "-Wno-invalid-offsetof", // the probe reads PyTorch's private fields
 		"-I", ".", "-isystem", include, "-isystem", filepath.Join(include, "torch/csrc/api/include"),
-		"-idirafter", filepath.Join(b.install.Prefix, "include"), // conda keeps pybind11 here
 	}
 	if b.install.CUDA != "" {
 		flags = append(flags, "-DGRADTRACE_CUDA")
@@ -151,4 +159,30 @@ func (b build) compile(ctx context.Context, arguments []string) error {
 		}
 	}
 	return fmt.Errorf("%s: %w (its output is in %s)", b.compiler[0], err, b.log)
+}
+
+// headers returns the folder of PyTorch's C++ headers. Conda keeps them, and the libraries that the
+// package links to, in the environment's own folders.
+func (i Install) headers() string {
+	own := filepath.Join(i.Torch, "include")
+	library, err := filepath.EvalSymlinks(filepath.Join(i.Torch, "lib/libc10.so"))
+	if err != nil || exists(filepath.Join(own, "torch")) {
+		return own
+	}
+	return filepath.Join(library, "../../include")
+}
+
+// cudaIncludeFlags finds NVIDIA's headers in the packages that PyTorch's wheels and conda builds bring.
+func (i Install) cudaIncludeFlags() (flags []string) {
+	for _, pattern := range []string{
+		filepath.Join(i.Torch, "../nvidia/*/include"),
+		filepath.Join(i.Torch, "../triton/backends/nvidia/include"),
+		filepath.Join(i.headers(), "../targets/*/include"),
+	} {
+		folders, _ := filepath.Glob(pattern)
+		for _, folder := range folders {
+			flags = append(flags, "-isystem", folder)
+		}
+	}
+	return flags
 }

@@ -17,8 +17,7 @@ import (
 type Install struct {
 	Python        string `json:"python"`
 	PythonVersion string `json:"python_version"`
-	Include       string `json:"include"` // the folder of Python.h
-	Prefix        string `json:"prefix"`
+	Include       string `json:"include"`    // the folder of Python.h
 	Torch         string `json:"torch"`      // the package's folder; empty if it is not installed
 	ProbeName     string `json:"probe_name"` // of the build that fits
 	Probe         string `json:"probe"`      // that build's path; empty if there is none yet

@@ -330,7 +330,9 @@ class Heap {
     Vector<Index> incoming(vertices.size());
     for (Index target : edges_) incoming[target]++;
     for (Index v = 0; v < vertices.size(); v++) {
-      if (!vertices[v].reached && is_python(vertices[v].sort) && Py_REFCNT(object(v)) > incoming[v]) held_outside_.push_back(v);
+      // A storage keeps its own wrapper alive, as a tensor does.
+      if (vertices[v].reached || !is_python(vertices[v].sort) || vertices[v].sort == Sort::storage) continue;
+      if (Py_REFCNT(object(v)) > incoming[v]) held_outside_.push_back(v);
     }
   }
 

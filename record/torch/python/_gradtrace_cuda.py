@@ -61,8 +61,3 @@ class AllocatorSettings:
 def split(text: str) -> list[str]:
     """Cuts at every comma. The pieces of a list in brackets stay together, since none of them lasts."""
     return [option for option in "".join(text.split()).split(",") if option]
-
-
-@functools.cache
-def follow(probe: Any, native: Any) -> AllocatorSettings:
-    return AllocatorSettings(probe, native)

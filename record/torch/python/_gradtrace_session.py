@@ -6,6 +6,7 @@ Run as a script, it describes this Python and its PyTorch to `record`.
 from __future__ import annotations
 
 import atexit
+import functools
 import importlib.machinery
 import importlib.util
 import json
@@ -46,7 +47,6 @@ def describe_install(for_build: bool) -> dict[str, Any]:
         "python": sys.executable,
         "python_version": "{}.{}.{}".format(*sys.version_info),
         "include": sysconfig.get_path("include"),
-        "prefix": sys.prefix,
         "torch": folder,
     }
     if folder:
@@ -110,7 +110,7 @@ def build_probe(recorder: str, name: str) -> str:
 
 
 def introduction(probe: Any) -> str:
-    """The JSON of introduction, in process.go. `record` keeps only the variables that bear on memory."""
+    """The JSON of introduction, in introduction.go. `record` keeps only the variables that bear on memory."""
     import torch
 
     malloc = os.path.basename(probe.malloc_library())
@@ -136,6 +136,17 @@ def introduction(probe: Any) -> str:
     )
 
 
+@functools.cache
+def allocator_settings() -> Any:
+    """Starts to follow the CUDA allocator's settings. This folder is not on the program's path."""
+    import torch
+
+    loader = importlib.machinery.SourceFileLoader("_gradtrace_cuda", os.path.join(HERE, "_gradtrace_cuda.py"))
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader))
+    loader.exec_module(module)
+    return module.AllocatorSettings(sys.modules[PROBE], torch._C)
+
+
 def attach_cuda() -> None:
     """Runs as the program starts CUDA. An exception here would become the program's."""
     import torch
@@ -144,11 +155,8 @@ def attach_cuda() -> None:
     if not probe.is_recording():
         return
     try:
-        settings = {
-            "cuda.allocator": torch.cuda.get_allocator_backend(),
-            "cuda.alloc_conf": os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF", ""),
-        }
-        probe.describe(json.dumps(settings))
+        probe.describe(json.dumps({"cuda.allocator": torch.cuda.get_allocator_backend()}))
+        allocator_settings().report()
         probe.attach_cuda()
         cards = (torch.cuda.get_device_properties(index) for index in range(torch._C._cuda_getDeviceCount()))
         probe.describe(json.dumps({f"cuda.uuid.{index}": f"GPU-{card.uuid}" for index, card in enumerate(cards)}))
@@ -165,6 +173,7 @@ def start(address: str, recorder: str, started: int, midway: bool) -> None:
     if torch.version.hip or getattr(torch.version, "xpu", None):
         probe.notice("device memory is not recorded: only CUDA's allocator is followed")
     elif torch.version.cuda:
+        allocator_settings()
         cuda: Any = torch.cuda
         if all(queued is not attach_cuda for queued, _ in cuda._queued_calls) or cuda.is_initialized():
             cuda._lazy_call(attach_cuda)

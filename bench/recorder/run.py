@@ -1,0 +1,96 @@
+"""What recording costs a job, beside the bare run and other tools, in interleaved rounds: `run.py [ROUNDS]`."""
+
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+RECORD = os.environ.get("RECORD", str(HERE.parent.parent / "bin/record"))
+ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 30
+MIB = 1 << 20
+
+
+class Loop(contextlib.AbstractContextManager["Loop"]):
+    """A train.py that waits between rounds."""
+
+    def __init__(self, prefix: list[str], *arguments: str) -> None:
+        pipe, command = subprocess.PIPE, [*prefix, str(HERE / "train.py"), *arguments]
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True)
+        self.rss = 0
+
+    def run(self, steps: int) -> float:
+        assert self.process.stdin and self.process.stdout
+        print(steps, file=self.process.stdin, flush=True)
+        seconds, rss = self.process.stdout.readline().split()
+        self.rss = int(rss)
+        return float(seconds)
+
+    def __exit__(self, *_: object) -> None:
+        self.process.communicate()
+
+
+def summary(ratios: list[float]) -> str:
+    low, middle, high = statistics.quantiles(ratios, n=4)
+    return f"{middle:.3f}x (quartiles {low:.3f} to {high:.3f})"
+
+
+def compare(model: str, steps: int, contenders: dict[str, Loop]) -> dict[str, float]:
+    with contextlib.ExitStack() as running:
+        loops = {name: running.enter_context(loop) for name, loop in {"bare": Loop([sys.executable], model), **contenders}.items()}
+        for loop in loops.values():
+            loop.run(steps)
+        seconds: dict[str, list[float]] = {name: [] for name in loops}
+        for turn in range(ROUNDS):
+            for name in list(loops)[:: 1 if turn % 2 else -1]:
+                seconds[name].append(loops[name].run(steps))
+    bare = seconds.pop("bare")
+    print(f"{model}: a bare step takes {statistics.median(bare) / steps * 1000:.2f} ms")
+    ratios = {name: [ours / theirs for ours, theirs in zip(times, bare, strict=True)] for name, times in seconds.items()}
+    for name, values in ratios.items():
+        print(f"  {name:15}{summary(values)}", flush=True)
+    return {name: statistics.median(values) for name, values in ratios.items()}
+
+
+def start_up(recorded: list[str]) -> None:
+    def seconds(python: list[str]) -> float:
+        start = time.perf_counter()
+        subprocess.run([*python, "-c", "import torch"], check=True, stderr=subprocess.DEVNULL)
+        return time.perf_counter() - start
+
+    print("start-up:", summary([seconds(recorded) / seconds([sys.executable]) for _ in range(max(ROUNDS // 3, 3))]), flush=True)
+
+
+def added_memory(recorded: list[str]) -> None:
+    with Loop([sys.executable], "mlp") as bare, Loop(recorded, "mlp") as ours:
+        for steps, total in ((1000, 1000), (9000, 10_000)):
+            bare.run(steps)
+            ours.run(steps)
+            print(f"memory added to the job after {total} steps: {(ours.rss - bare.rss) / MIB:.1f} MiB", flush=True)
+
+
+def main() -> None:
+    os.environ["OMP_NUM_THREADS"] = "1"  # the other core is the recorder's
+    subprocess.run([RECORD, "probe", "build", "--python", sys.executable], check=True, stdout=subprocess.DEVNULL)
+    with tempfile.TemporaryDirectory() as scratch:
+        recorded = [RECORD, "-o", f"{scratch}/trace.arrow", "--", sys.executable]
+        for model in ("resnet18", "transformer"):
+            compare(model, 2, {"gradtrace": Loop(recorded, model)})
+        memray = [sys.executable, "-m", "memray", "run", "--quiet", "-o", f"{scratch}/memray.bin"]
+        peers = {
+            "memray": Loop(memray, "mlp"),
+            "torch.profiler": Loop([sys.executable], "mlp", "profiler"),
+            "MemTracker": Loop([sys.executable], "mlp", "memtracker"),
+        }
+        ratios = compare("mlp", 60, {"gradtrace": Loop(recorded, "mlp"), **peers})
+        ours = ratios.pop("gradtrace") - 1
+        print(f"  gradtrace adds {ours / (min(ratios.values()) - 1):.2f} of the time that the cheapest peer adds")
+        start_up(recorded)
+        added_memory(recorded)
+
+
+main()

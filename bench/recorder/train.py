@@ -1,0 +1,59 @@
+"""A training loop that runs as many steps as each line of its input asks for, and answers with the seconds taken.
+
+train.py mlp|resnet18|transformer [profiler|memtracker]
+"""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+
+def mlp() -> tuple[Any, Any]:
+    return nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 1)), torch.randn(32, 32)
+
+
+def resnet18() -> tuple[Any, Any]:
+    import torchvision
+
+    return torchvision.models.resnet18(num_classes=10), torch.randn(8, 3, 64, 64)
+
+
+def transformer() -> tuple[Any, Any]:
+    layer = nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)
+    return nn.TransformerEncoder(layer, 4), torch.randn(8, 64, 256)
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    model, batch = globals()[sys.argv[1]]()
+    optimizer = torch.optim.Adam(model.parameters())
+    observer: Callable[[], Any] = contextlib.nullcontext
+    between_steps: Callable[[], Any] = int
+    if "profiler" in sys.argv:
+        observer = lambda: torch.profiler.profile(profile_memory=True, with_stack=True)  # noqa: E731
+    if "memtracker" in sys.argv:
+        from torch.distributed._tools.mem_tracker import MemTracker
+
+        tracker = MemTracker()
+        tracker.track_external(model, optimizer)
+        observer, between_steps = lambda: tracker, tracker.reset_mod_stats
+
+    for line in sys.stdin:
+        with observer():  # what a peer does on leaving is not counted against it
+            start = time.perf_counter()
+            for _ in range(int(line)):
+                optimizer.zero_grad()
+                model(batch).square().mean().backward()
+                optimizer.step()
+                between_steps()
+            seconds = time.perf_counter() - start
+        with open("/proc/self/statm") as pages:
+            print(seconds, int(pages.read().split()[1]) * 4096, flush=True)
+
+
+main()

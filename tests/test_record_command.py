@@ -1,0 +1,96 @@
+"""What `record` says when it cannot record, and how it builds the probe."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from conftest import ONE_THREAD, RECORD, read_rows, run
+
+EARLIER = b"an earlier trace"
+
+
+@pytest.fixture
+def earlier(tmp_path):
+    (tmp_path / "out").mkdir()
+    trace = tmp_path / "out/trace.arrow"
+    trace.write_bytes(EARLIER)
+    yield trace
+    assert [path.read_bytes() for path in trace.parent.iterdir()] == [EARLIER]
+
+
+def one_line(done):
+    (line,) = done.stderr.splitlines()
+    assert done.stdout == ""
+    return line
+
+
+def test_an_unknown_command(earlier):
+    done = run(RECORD, "-o", earlier, "--", "pyhton", "train.py")
+    assert done.returncode == 127
+    assert "pyhton" in one_line(done)
+
+
+def test_an_unwritable_output_stops_before_the_job(tmp_path):
+    done = run(RECORD, "-o", tmp_path / "missing/trace.arrow", "--", "touch", tmp_path / "ran")
+    assert done.returncode == 2
+    assert "missing" in one_line(done)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ([sys.executable, "-I", "-c", "pass"], "python -I"),
+        ([sys.executable, "-uE", "-c", "pass"], "python -E"),
+        (["env", "PYTHONPATH=/nowhere", sys.executable, "-c", "pass"], "overwrites PYTHONPATH"),
+        ([sys.executable, "-c", "pass"], "never imported torch"),
+    ],
+)
+def test_a_run_that_never_loads_the_probe_says_why(probe, earlier, command, cause):
+    done = run(RECORD, "-o", earlier, "--", *command)
+    assert done.returncode == 0
+    assert cause in one_line(done)
+
+
+def test_no_compiler_is_told_before_the_job_starts(earlier, tmp_path):
+    env = {"PATH": str(tmp_path), "CXX": "", "GRADTRACE_CACHE": str(tmp_path / "cache")}
+    done = run(RECORD, "-o", earlier, "--", sys.executable, "-c", "print('ran')", env=env)
+    assert done.returncode == 2
+    assert "apt install g++" in one_line(done)
+
+
+def test_doctor_says_what_is_found_and_what_is_missing(probe, tmp_path):
+    env = {"PATH": str(tmp_path), "CXX": "", "GRADTRACE_CACHE": str(tmp_path / "cache")}
+    done = run(RECORD, "doctor", "--python", sys.executable, "--json", env=env)
+    report = json.loads(done.stdout)
+    states = {check["name"]: check["state"] for check in report["checks"]}
+    assert (done.returncode, report["ready"]) == (2, False)
+    assert (states["compiler"], states["Python headers"], states["PyTorch"]) == ("missing", "found", "found")
+    assert {"driver", "NVML"} <= set(states)
+
+
+def test_a_probe_built_ahead_needs_no_compiler(probe, record, tmp_path):
+    env = {"CXX": "absent", "GRADTRACE_CACHE": str(tmp_path), "GRADTRACE_PROBE_DIR": str(probe.parent)}
+    env |= {"OMP_PROC_BIND": "false", "HF_TOKEN": "a-secret"}
+    recorded = record("import torch; kept = torch.ones(10)", env=env, flags=())
+    assert "no problem found" in recorded.done.stderr or "too short" in recorded.done.stderr
+    texts = "".join(row["text"] for row in read_rows(recorded.trace))
+    assert '"env.OMP_PROC_BIND":"false"' in texts
+    assert "a-secret" not in texts
+
+
+def test_two_runs_that_build_at_once_compile_once(probe, tmp_path):
+    # It stands in for the compiler: it logs each link, and gives the probe that is built already.
+    compiler = tmp_path / "compiler"
+    compiler.write_text(f'#!/bin/sh\n[ "$1" = -shared ] || exit 0\necho >>{tmp_path}/links\nsleep 2\ncp {probe} probe.so\n')
+    compiler.chmod(0o755)
+    env = ONE_THREAD | {"CXX": str(compiler), "GRADTRACE_CACHE": str(tmp_path / "cache")}
+    job = ["sh", "-c", f"{sys.executable} -c 'import torch; kept = torch.ones(10)'"]  # so each builds as it imports
+    commands = [[RECORD, "-q", "-o", tmp_path / f"{i}.arrow", "--", *job] for i in range(2)]
+    runs = [subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) for command in commands]
+    said = "".join(process.communicate()[1] for process in runs)
+    assert said.count("compiling the probe") == 1
+    assert (tmp_path / "links").read_text() == "\n"
+    for i in range(2):
+        assert [row["bytes"] for row in read_rows(tmp_path / f"{i}.arrow") if row["kind"] == "alloc"] == [40]

@@ -1,0 +1,120 @@
+"""A recorded program behaves as a bare one."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from conftest import ONE_THREAD, RECORD, analyze, run
+
+SEMANTICS = """
+    import gc, inspect, json, sys, weakref
+    import torch
+    from torch import nn
+
+    def line():
+        return inspect.currentframe().f_back.f_lineno
+
+    def train(deaths):
+        model = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 1))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(6):
+            hidden = model[0](torch.randn(4, 8))
+            loss = model[1:](hidden).square().sum()
+            watched = [weakref.ref(hidden), weakref.ref(hidden.untyped_storage()), weakref.ref(loss)]
+            look = lambda: deaths.append([reference() is None for reference in watched])
+            loss.backward(); look()
+            optimizer.step(); look()
+            del hidden; look()
+            print(loss.item().hex())
+            del loss; look()
+        return weakref.ref(model), weakref.ref(optimizer)
+
+    torch.manual_seed(0)
+    gc.disable()
+    deaths = []
+    model, optimizer = train(deaths)
+    print(deaths, model() is None)
+    gc.collect()
+    print(optimizer() is None, gc.isenabled())
+
+    x = torch.ones(3, requires_grad=True).exp()
+    x.add_(1)
+    try:
+        x.sum().backward()
+    except RuntimeError as error:
+        print("modified by an inplace operation" in str(error))
+    print(torch.func.grad(lambda v: v.sin().sum())(torch.ones(2)))
+    print(sys.stdin.read().upper(), sys.argv[1:], sys.path, sys.modules["sitecustomize"].MINE)
+    print("to standard error", file=sys.stderr)
+    sys.exit(7)
+"""
+
+# Prints each signal that it gets, until told to stop.
+SIGNALS = """
+import signal, sys
+for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+    signal.signal(number, lambda number, _: print(signal.Signals(number).name, flush=True))
+print("ready", flush=True)
+sys.stdin.readline()
+"""
+
+
+def recording(tmp_path, *command):
+    return [RECORD, "-q", "-o", str(tmp_path / "trace.arrow"), "--", *map(str, command)]
+
+
+@pytest.mark.probe
+def test_results_lifetimes_streams_and_status_are_the_same(probe, tmp_path):
+    (tmp_path / "train.py").write_text(textwrap.dedent(SEMANTICS))
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text("MINE = 'the user has one too'")
+    command = [sys.executable, tmp_path / "train.py", "-o", "--help"]
+    options = {"input": "typed", "env": {"PYTHONPATH": str(tmp_path / "site")}}
+    bare, recorded = run(*command, **options), run(*recording(tmp_path, *command), **options)
+    assert bare.returncode == 7
+    assert "True\n" in bare.stdout
+    assert (recorded.returncode, recorded.stdout, recorded.stderr) == (7, bare.stdout, bare.stderr)
+    assert analyze("attribute", tmp_path / "trace.arrow", "--at", "step:6")["devices"][0]["live_bytes"] > 0
+
+
+@pytest.mark.parametrize("to_group", [False, True], ids=["to record", "to the group"])
+def test_each_signal_reaches_the_job_once(probe, tmp_path, to_group):
+    pipe = subprocess.PIPE
+    command = recording(tmp_path, sys.executable, "-c", SIGNALS)
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True, start_new_session=True) as job:
+        assert job.stdout.readline() == "ready\n"
+        (os.killpg if to_group else os.kill)(job.pid, signal.SIGTERM)
+        assert job.stdout.readline() == "SIGTERM\n"
+        os.kill(job.pid, signal.SIGUSR1)  # signals are passed on in order, so a second SIGTERM would come first
+        assert job.stdout.readline() == "SIGUSR1\n"
+        assert job.communicate("\n")[0] == ""
+    assert job.returncode == 0
+
+
+def test_a_terminal_and_its_ctrl_c_are_the_jobs(probe, tmp_path):
+    source = (
+        "import sys, time, torch; kept = torch.ones(1000)\n"
+        "print('\\rtty', [s.isatty() for s in (sys.stdin, sys.stdout, sys.stderr)], input('name? '), flush=True)\n"
+        "time.sleep(600)"
+    )
+    pid, terminal = pty.fork()
+    if pid == 0:
+        os.execve(RECORD, recording(tmp_path, sys.executable, "-c", source), ONE_THREAD)
+
+    def read_until(text):
+        seen = b""
+        while text not in seen:
+            seen += os.read(terminal, 4096)
+        return seen
+
+    read_until(b"name? ")
+    os.write(terminal, b"ada\n")
+    read_until(b"\rtty [True, True, True] ada")
+    os.write(terminal, b"\x03")
+    read_until(b"KeyboardInterrupt")
+    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGINT
+    assert analyze("attribute", tmp_path / "trace.arrow", "--at", "end")["devices"][0]["live_bytes"] == 4000
