@@ -169,7 +169,7 @@ for step in range(2500):
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
-    if step % 20 == 0:
+    if step % 50 == 0:
         history.append(loss)
 """
 

@@ -45,9 +45,9 @@ func (f *Filter) Keep(e *trace.Event) bool {
 	case trace.KindRetain:
 		return !left.subjects[node(e.ID)] && !left.subjects[block(e, e.Ref)]
 	case trace.KindRelease:
-		return !left.subjects[node(e.ID)]
+		return planned && !left.subjects[node(e.ID)]
 	case trace.KindRole:
-		return !left.subjects[block(e, e.ID)]
+		return planned && !left.subjects[block(e, e.ID)]
 	case trace.KindFree, trace.KindReclaim:
 		if e.Kind == trace.KindFree && e.Flags&trace.FreeDeferred != 0 {
 			return !left.subjects[block(e, e.ID)]

@@ -57,6 +57,10 @@ type life struct {
 	rows     int64
 	bytes    int64  // of a segment
 	producer uint64 // 1 + the first row of the node whose backward made a block
+
+	laterRole uint64 // the latest role row of a block, unless that is its first
+	hasRole   bool
+	released  bool // a node has retained nothing since its last release
 }
 
 // reading is a run of rows of which each stands until the next: a sample, say.
@@ -151,12 +155,12 @@ func (g *grader) gradeSubject(h *history, e *trace.Event) bool {
 	case trace.KindSegmentAlloc:
 		g.begin(h.segments, segment(e), e, life{bytes: e.Bytes})
 	case trace.KindEdge, trace.KindRetain, trace.KindRelease:
-		h.attach(node(e.ID))
+		g.attach(h, node(e.ID), e)
 	case trace.KindRole:
-		h.attach(block(e, e.ID))
+		g.attach(h, block(e, e.ID), e)
 	case trace.KindFree, trace.KindReclaim:
 		if e.Kind == trace.KindFree && e.Flags&trace.FreeDeferred != 0 {
-			h.attach(block(e, e.ID))
+			g.attach(h, block(e, e.ID), e)
 		} else {
 			g.finish(h, h.alive, block(e, e.ID))
 		}
@@ -183,11 +187,31 @@ func (g *grader) begin(alive map[subject]life, what subject, e *trace.Event, bor
 	}
 }
 
-func (h *history) attach(what subject) {
-	if l, alive := h.alive[what]; alive {
+// attach counts a row as part of a life. A long life must not keep a row from every step, as a
+// parameter's AccumulateGrad would, so releases that change nothing go, and roles that no moment sees.
+func (g *grader) attach(h *history, what subject, e *trace.Event) {
+	l, alive := h.alive[what]
+	switch {
+	case !alive:
+		return
+	case e.Kind == trace.KindRelease && l.released:
+		g.moveTo(e.Seq, never)
+	case e.Kind == trace.KindRole && l.laterRole != 0:
+		g.moveTo(l.laterRole, h.since(l.laterRole))
+	default:
 		l.rows++
-		h.alive[what] = l
 	}
+	switch e.Kind {
+	case trace.KindRelease, trace.KindRetain:
+		l.released = e.Kind == trace.KindRelease
+	case trace.KindRole:
+		if l.hasRole { // the first stays, since it counts from before its row
+			l.laterRole = e.Seq
+		}
+		l.hasRole = true
+	default:
+	}
+	h.alive[what] = l
 }
 
 func (g *grader) finish(h *history, alive map[subject]life, what subject) {

@@ -184,3 +184,16 @@ func TestWhatRemainsIsExactAtItsMoments(t *testing.T) {
 		}
 	}
 }
+
+func TestLongLivesDoNotKeepARowFromEveryStep(t *testing.T) {
+	events := []trace.Event{{Kind: trace.KindNode, Process: 1, ID: 1}, {Kind: trace.KindAlloc, Process: 1, ID: 1, Bytes: 1}}
+	for step := range uint64(5000) {
+		events = append(events,
+			trace.Event{Kind: trace.KindRelease, Process: 1, ID: 1},
+			trace.Event{Kind: trace.KindRole, Process: 1, ID: 1, Flags: trace.Flags(step % 2)},
+			trace.Event{Kind: trace.KindStep, Process: 1, ID: step + 1})
+	}
+	if kept := thinned(t, events, 500); len(kept) > 500 {
+		t.Errorf("asked for 500 rows, got %d", len(kept))
+	}
+}
