@@ -44,9 +44,10 @@ func embeddingOOM(e *engine.Engine, o Options) {
 
 	for step := 1; step <= 6; step++ {
 		optimizer.ZeroGradInPlace()
-		queries := lookUp(e.RandInt(items, batch))
-		candidates := lookUp(e.RandInt(items, batch+negatives))
-		loss := e.Let("loss", queries.MatMul(candidates.T()).CrossEntropy(labels))
+		queries := e.Let("queries", lookUp(e.RandInt(items, batch)))
+		candidates := e.Let("candidates", lookUp(e.RandInt(items, batch+negatives)))
+		scores := e.Let("scores", queries.MatMul(candidates.T()))
+		loss := e.Let("loss", scores.CrossEntropy(labels))
 		o.report(e, fmt.Sprintf("step %d, before backward", step))
 		loss.Backward()
 		o.report(e, fmt.Sprintf("step %d, after backward", step))
