@@ -150,6 +150,7 @@ func (s *Study) figure(options FigureOptions) (chart.Chart, error) {
 		}
 		return figure, errors.New("nothing to draw: no allocation was recorded")
 	}
+	labelNotesOnce(figure.Panels)
 	figure.Title = cmp.Or(options.Title, figure.Title)
 	return figure, nil
 }

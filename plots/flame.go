@@ -69,7 +69,7 @@ func ownerBar(b *analyze.Block) bar {
 	owner := bar{name: b.Name, color: kindColors[b.Kind], detail: b.Operator}
 	switch {
 	case b.Kind.IsRole():
-		owner.name, owner.detail = string(b.Kind), ""
+		owner.name, owner.detail = kindName(b.Kind), ""
 	case b.Kind == analyze.OwnerNode && b.SavedAs != "":
 		owner.detail = "saved as " + b.SavedAs
 	case b.Name == b.Site.String(): // the bar above says that

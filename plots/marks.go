@@ -72,3 +72,16 @@ func (v view) marks(t track, in scope) (marks []chart.Mark) {
 	}
 	return marks
 }
+
+// labelNotesOnce leaves the text of the program's own marks only on the first panel that has them.
+func labelNotesOnce(panels []chart.Panel) {
+	labelled := map[chart.Mark]bool{}
+	for _, panel := range panels {
+		for i, mark := range panel.Marks {
+			if mark.Kind == chart.Note && labelled[mark] {
+				panel.Marks[i].Label = ""
+			}
+			labelled[mark] = true
+		}
+	}
+}

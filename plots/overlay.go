@@ -9,16 +9,17 @@ import (
 	"github.com/gradtrace/gradtrace/trace"
 )
 
-const (
-	mostColoured = 6 // the other tracks are grey
-	mostBanded   = 3 // more bands than this are a blur
-)
+const mostColoured = 6 // the other tracks are grey
 
 // overlay draws each measure in a panel of its own, with a line for each track.
 func (v view) overlay(tracks []track) chart.Chart {
 	host, cpu := chart.Panel{Title: "Host: RSS"}, chart.Panel{Title: "CPU: live tensors"}
 	cpuReserved, live := chart.Panel{Title: "CPU: reserved"}, chart.Panel{Title: "GPU: live"}
 	reserved, used := chart.Panel{Title: "GPU: reserved"}, chart.Panel{Title: "GPU: used (NVML)"}
+	if v.byStep {
+		cpu.Title += " at each step's peak and end"
+		live.Title += " at each step's peak and end"
+	}
 	coloured := notable(tracks, mostColoured)
 	highest := map[*chart.Panel]chart.Mark{}
 
@@ -56,10 +57,12 @@ func (v view) overlay(tracks []track) chart.Chart {
 			if d.Cached {
 				reservedPanel.Lines = append(reservedPanel.Lines, v.reserved(d, line))
 			}
-			if line = v.live(d, line); len(tracks) > mostBanded {
-				line.Low = nil
+			// Bands down to the lowest value, as one track has, would blur together.
+			peaks := v.live(d, line)
+			peaks.Low, line.Label = nil, ""
+			if livePanel.Lines = append(livePanel.Lines, peaks); v.byStep {
+				livePanel.Lines = append(livePanel.Lines, v.kept(d, line))
 			}
-			livePanel.Lines = append(livePanel.Lines, line)
 			mark(livePanel, scope{device: d.Device, tensors: true})
 			if peak := v.peakMark(t, d); peak.Y > highest[livePanel].Y {
 				peak.Label = t.titled(peak.Label)

@@ -6,13 +6,21 @@ import (
 	"strings"
 
 	"github.com/gradtrace/gradtrace/analyze"
+	"github.com/gradtrace/gradtrace/analyze/explain"
 	"github.com/gradtrace/gradtrace/internal/term"
 	"github.com/gradtrace/gradtrace/plots/internal/chart"
 	"github.com/gradtrace/gradtrace/plots/internal/page"
 )
 
 func (r *report) addFindings(content *page.Page) {
-	content.Verdict, content.Healthy = term.Count(r.explained.Problems(), "problem")+" found.", r.explained.Problems() == 0
+	switch problems := r.explained.Problems(); {
+	case problems > 0:
+		content.Verdict = term.Count(problems, "problem") + " found."
+	case slices.ContainsFunc(r.explained.Processes, func(p explain.Summary) bool { return !p.TooShort }):
+		content.Verdict, content.Healthy = "No problem found.", true
+	default:
+		content.Verdict = "No problem found, but there are too few steps to judge growth."
+	}
 	findings := r.explained.Findings
 	content.FindingsLeftOut = max(0, len(findings)-r.cards)
 	for _, f := range findings[:min(len(findings), r.cards)] {
@@ -69,7 +77,9 @@ func pathOf(f analyze.Finding, most int) *page.Path {
 	path := &page.Path{Cycle: f.Cycle}
 	for _, link := range f.Path[:min(len(f.Path), max(most, 16))] {
 		hop := page.Hop{Edge: link.Via, Label: cmp.Or(link.Label, link.Kind), Color: colors[link.Kind]}
-		if link.Bytes > 0 {
+		if link.Kind == "block" {
+			hop.Label = "block of " + term.Bytes(link.Bytes)
+		} else if link.Bytes > 0 {
 			hop.Detail = term.Bytes(link.Bytes)
 		}
 		if site := link.Site.String(); site != "" {

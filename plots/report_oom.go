@@ -75,7 +75,7 @@ func (r *report) drawSegments(section *page.Exhaustion, a *whatif.Anatomy) {
 		section.Segments = append(section.Segments, page.Segment{Percent: percent(s.Bytes), Pieces: pieces})
 	}
 	for _, kind := range slices.Sorted(maps.Keys(kinds)) {
-		section.Legend = append(section.Legend, page.Piece{Label: string(kind), Color: kindColors[kind]})
+		section.Legend = append(section.Legend, page.Piece{Label: kindName(kind), Color: kindColors[kind]})
 	}
 	section.Legend = append(section.Legend, page.Piece{Label: "cached", Free: true})
 }

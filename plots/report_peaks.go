@@ -49,7 +49,7 @@ func kindLegend(s *analyze.Snapshot) (legend []page.Piece) {
 		present[s.Blocks[i].Kind] = true
 	}
 	for _, kind := range slices.Sorted(maps.Keys(present)) {
-		legend = append(legend, page.Piece{Label: string(kind), Color: kindColors[kind]})
+		legend = append(legend, page.Piece{Label: kindName(kind), Color: kindColors[kind]})
 	}
 	return legend
 }

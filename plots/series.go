@@ -43,15 +43,14 @@ type stop struct {
 func (v view) stops(d *analyze.DeviceTimeline) (bins []analyze.Bin, stops []stop) {
 	if v.byStep {
 		bins = d.ByStep
+		if last := bins[len(bins)-1]; len(bins) > 1 && last.EndStep == last.Step && last.Max <= bins[len(bins)-2].Max {
+			bins = bins[:len(bins)-1] // only tidying up followed the last step
+		}
 		for i, b := range bins {
 			stops = append(stops, stop{x: float64(b.Step), bin: i})
 		}
 		last := bins[len(bins)-1]
-		end := float64(last.EndStep)
-		if last.EndStep == last.Step && last.Max > last.Last { // something ran after the last step
-			end++
-		}
-		return bins, append(stops, stop{x: end, bin: len(bins) - 1})
+		return bins, append(stops, stop{x: float64(max(last.EndStep, last.Step+1)), bin: len(bins) - 1})
 	}
 	bins = d.ByTime
 	quiet := (bins[len(bins)-1].End - bins[0].Start) / (analyze.MaxBins / 2)
@@ -72,6 +71,15 @@ func (v view) live(d *analyze.DeviceTimeline, line chart.Line) chart.Line {
 			low, high = bins[s.bin].Last, bins[s.bin].Last
 		}
 		line.X, line.Y, line.Low = append(line.X, s.x), append(line.Y, high), append(line.Low, low)
+	}
+	return line
+}
+
+// kept is what was live as each step ended.
+func (v view) kept(d *analyze.DeviceTimeline, line chart.Line) chart.Line {
+	bins, stops := v.stops(d)
+	for _, s := range stops {
+		line.X, line.Y = append(line.X, s.x), append(line.Y, bins[s.bin].Last)
 	}
 	return line
 }

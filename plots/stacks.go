@@ -3,8 +3,8 @@ package plots
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
-	"strings"
 
 	"github.com/gradtrace/gradtrace/analyze"
 	"github.com/gradtrace/gradtrace/plots/internal/chart"
@@ -17,6 +17,14 @@ const mostStacked = 4 // tracks in one figure
 var kindColors = map[analyze.OwnerKind]chart.Color{
 	analyze.OwnerParameter: 0, analyze.OwnerNode: 1, analyze.OwnerOptimizer: 2, analyze.OwnerGradient: 3,
 	analyze.OwnerTensor: 4, analyze.OwnerBuffer: 7, analyze.OwnerUnknown: chart.Muted,
+}
+
+// kindName words a kind of owner for a legend.
+func kindName(kind analyze.OwnerKind) string {
+	return cmp.Or(map[analyze.OwnerKind]string{
+		analyze.OwnerParameter: "parameters", analyze.OwnerBuffer: "buffers", analyze.OwnerGradient: "gradients",
+		analyze.OwnerOptimizer: "optimizer state", analyze.OwnerNode: "saved by nodes", analyze.OwnerTensor: "other tensors",
+	}[kind], string(kind))
 }
 
 // stacks draws each track's stacks. Panels that show the same thing share their scale and colours.
@@ -66,24 +74,33 @@ func toOneScale(panels []chart.Panel) []chart.Panel {
 
 func (v view) hostStack(t track) chart.Panel {
 	xs, points := v.hostPoints(t.ProcessTimeline)
-	var layers []chart.Layer
-	colors := []chart.Color{liveColor, 2, 3, 1, 4, 5, 7, chart.Muted} // in the order of Parts
-	for i, point := range points {
-		for j, part := range point.Parts() {
-			if i == 0 {
-				layers = append(layers, chart.Layer{Label: part.Name, Color: colors[j%len(colors)]})
-			}
-			layers[j].Y = append(layers[j].Y, part.Bytes)
+	// Each part's place among analyze.HostPoint.Parts, and its colour, from the steadiest up.
+	order := []struct {
+		part  int
+		color chart.Color
+	}{{4, 4}, {6, 7}, {5, 5}, {1, 2}, {2, 3}, {0, liveColor}, {3, 1}, {7, chart.Muted}}
+	stack := &chart.Stack{X: xs}
+	for _, o := range order {
+		layer := chart.Layer{Color: o.color}
+		for _, point := range points {
+			part := point.Parts()[o.part]
+			layer.Label, layer.Y = part.Name, append(layer.Y, part.Bytes)
+		}
+		if slices.Max(layer.Y) > 0 {
+			stack.Layers = append(stack.Layers, layer)
 		}
 	}
-	layers = slices.DeleteFunc(layers, func(layer chart.Layer) bool { return slices.Max(layer.Y) == 0 })
-	return chart.Panel{Title: t.titled("Host: RSS by part"), Stack: steadiestFirst(xs, layers), Marks: v.marks(t, scope{host: true})}
+	return chart.Panel{Title: t.titled("Host: RSS by part"), Stack: stack, Marks: v.marks(t, scope{host: true})}
 }
 
 func (v view) deviceStack(t track, d *analyze.DeviceTimeline, stack Stack, colors palette) chart.Panel {
 	by := map[Stack]analyze.Grouping{StackOwner: analyze.ByNode, StackRole: analyze.ByRole, StackHolder: analyze.ByHolder}[stack]
 	bins, stops := v.stops(d)
 	split := d.Layers(bins, by, chart.Hues)
+	// Layers too thin to see would only lengthen the legend.
+	if thin := slices.IndexFunc(split, func(l analyze.Layer) bool { return slices.Max(l.Bytes) < d.Peak.Bytes/200 }); thin > 0 {
+		split = d.Layers(bins, by, thin+1)
+	}
 	layers := colors.paint(split)
 	xs := make([]float64, len(stops))
 	for i, s := range stops {
@@ -126,16 +143,19 @@ func splitAt(s stop, bins []analyze.Bin, layers []analyze.Layer) []int64 {
 
 // steadiestFirst stacks the layers so that one that jumps about does not shake those above it.
 func steadiestFirst(xs []float64, layers []chart.Layer) *chart.Stack {
-	shaking := func(layer chart.Layer) (fallen int64) {
-		for i := 1; i < len(layer.Y); i++ {
-			fallen += max(0, layer.Y[i-1]-layer.Y[i])
+	// Unrest is how far a layer falls in all, and rises once warm-up is over, for its size.
+	unrest := func(layer chart.Layer) float64 {
+		switch layer.Color { // leftovers go on top
+		case chart.Muted:
+			return math.MaxFloat64
+		case chart.Pale:
+			return math.Inf(1)
 		}
-		return fallen
-	}
-	// A layer that falls by no more than it rises is as good as steady, and then the flattest goes lowest.
-	unrest := func(layer chart.Layer) int64 {
-		middle := layer.Y[len(layer.Y)/2]
-		return shaking(layer) + max(0, layer.Y[len(layer.Y)-1]-middle)
+		moved, size := float64(max(0, layer.Y[len(layer.Y)-1]-layer.Y[len(layer.Y)/2])), 1.0
+		for i := 1; i < len(layer.Y); i++ {
+			moved, size = moved+float64(max(0, layer.Y[i-1]-layer.Y[i])), size+float64(layer.Y[i])
+		}
+		return moved / size
 	}
 	slices.SortStableFunc(layers, func(a, b chart.Layer) int { return cmp.Compare(unrest(a), unrest(b)) })
 	return &chart.Stack{X: xs, Layers: layers}
@@ -150,12 +170,13 @@ func (p palette) paint(split []analyze.Layer) []chart.Layer {
 	var unpainted []int
 	for i, layer := range split {
 		color, known := p[layer.Name]
-		if layer.Name == string(layer.Kind) {
-			color, known = kindColors[layer.Kind], true
-		}
-		// What has no owner or holder of its own recedes.
-		if layer.Kind == "" && (layer.Name == "other" || strings.HasPrefix(layer.Name, "(within")) && !taken[chart.Muted] {
+		switch {
+		case layer.Name == string(layer.Kind):
+			layer.Name, color, known = kindName(layer.Kind), kindColors[layer.Kind], true
+		case layer.Kind == "" && layer.Name == "other":
 			color, known = chart.Muted, true
+		case layer.Kind == "" && layer.Name == "(within a step)":
+			color, known = chart.Pale, true
 		}
 		if layers[i].Label = layer.Name; known && !taken[color] {
 			layers[i].Color, taken[color] = color, true

@@ -42,7 +42,7 @@ func during(t track, at time.Duration, completed uint32) string {
 	case t.Steps == 0:
 		return "at " + term.Seconds(at)
 	case completed >= t.Steps:
-		return "after the last step"
+		return fmt.Sprintf("after step %d", completed)
 	}
 	return fmt.Sprintf("in step %d", completed+1)
 }

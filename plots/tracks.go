@@ -98,6 +98,13 @@ func (t track) peakRSS() (bytes int64) {
 // few share, then those whose peaks are furthest from the median. Of tracks that are all alike it keeps the first.
 func notable(tracks []track, most int) []int {
 	const alike = 0.05
+	positions := make([]int, len(tracks))
+	for i := range positions {
+		positions[i] = i
+	}
+	if len(tracks) <= most {
+		return positions
+	}
 	oddness := make([]float64, len(tracks))
 	for _, measure := range []func(track) int64{track.peak, track.peakRSS} {
 		values := make([]float64, len(tracks))
@@ -109,15 +116,10 @@ func notable(tracks []track, most int) []int {
 			oddness[i] = max(oddness[i], math.Abs(value-median)/max(value, median, 1))
 		}
 	}
-	positions := make([]int, len(tracks))
 	for i, t := range tracks {
-		positions[i] = i
 		if slices.ContainsFunc(t.findings, func(f analyze.Finding) bool { return 2*len(f.Also) < len(tracks) }) {
 			oddness[i]++
 		}
-	}
-	if len(tracks) <= most {
-		return positions
 	}
 	slices.SortStableFunc(positions, func(a, b int) int { return cmp.Compare(max(oddness[b], alike), max(oddness[a], alike)) })
 	kept := 1

@@ -125,6 +125,11 @@ func Compare(ctx context.Context, a, b *analyze.Trace, options Options) (*Result
 	sortOwners(result.Owners)
 	sortOwners(result.Nodes)
 	main := slices.MaxFunc(pairs, func(x, y *pair) int { return cmp.Compare(x.largestGap(), y.largestGap()) })
+	if slices.ContainsFunc(main.lanes, func(l *lane) bool { return l.live.Differs || l.end.Differs }) {
+		// Kept tensors pin the heap, so they come before what they cause.
+		host := slices.DeleteFunc(slices.Clone(result.Owners), func(o Owner) bool { return o.Device != Host })
+		result.Owners = append(slices.DeleteFunc(result.Owners, func(o Owner) bool { return o.Device == Host }), host...)
+	}
 	found := result.symptoms(main)
 	result.Same = found == [symptoms]float64{}
 	result.Environment, result.Shared = compareEnvironments(main.sides[0].Environment, main.sides[1].Environment, found)
@@ -151,7 +156,7 @@ func chooseMoment(pairs []*pair) analyze.Moment {
 	for _, p := range pairs {
 		step = min(step, p.lastStep())
 		endWillDo = endWillDo && p.sameLength()
-		liveDiffers = liveDiffers || p.nodes.Differs
+		liveDiffers = liveDiffers || p.nodes.Widens
 		for _, l := range p.lanes {
 			// The end has an exact census, but what a function's locals held is gone by then.
 			kept := func(atEnd, atStep int64) bool { return 2*abs(atEnd) >= abs(atStep) }

@@ -54,14 +54,16 @@ var causes = []cause{
 	{"env.CUBLAS* env.CUDNN_* env.TORCH_CUDNN_*", [symptoms]int{inTensors: 45, inCache: 45, inContext: 50}, "sets the libraries' workspaces and caches"},
 	{"env.NCCL_*", [symptoms]int{inContext: 60, inMappings: 30}, "sets NCCL's buffers, which are outside the allocator"},
 	{"env.*_CACHE_CAPACITY env.MKL_DISABLE_FAST_MM", [symptoms]int{inObjects: 85, inHeap: 40}, "bounds what a math library caches"},
-	{"pytorch.threads pytorch.interop_threads env.*_NUM_THREADS cpu.count container.cpu_limit", [symptoms]int{inHeap: 55, inObjects: 40, inMappings: 45, inTensors: 15}, "each thread has its own malloc arena, stack and scratch space"},
+	{"threads pytorch.threads pytorch.interop_threads env.*_NUM_THREADS cpu.count container.cpu_limit", [symptoms]int{inHeap: 55, inObjects: 40, inMappings: 45, inTensors: 15}, "each thread has its own malloc arena, stack and scratch space"},
 	{"pytorch", [symptoms]int{inTensors: 80, inObjects: 70, inHeap: 45, inMappings: 70, inCache: 60, inContext: 55, inExhaustion: 40}, "versions differ in what operators save and allocate"},
-	{"pytorch.cuda pytorch.blas package.nvidia* package.mkl*", [symptoms]int{inTensors: 35, inObjects: 50, inHeap: 25, inMappings: 75, inContext: 70}, "another build has other kernels, libraries and workspaces"},
+	{"blas pytorch.cuda pytorch.blas package.mkl", [symptoms]int{inTensors: 35, inObjects: 50, inHeap: 25, inMappings: 75, inContext: 70}, "another build has other kernels, libraries and workspaces"},
+	{"engine.*", [symptoms]int{inTensors: 80, inExhaustion: 50}, "changes what the engine allocates"},
+	{"package.nvidia* package.cuda*", [symptoms]int{inMappings: 50, inContext: 50}, "CUDA's libraries differ in their kernels and workspaces"},
 	{"pytorch.git", [symptoms]int{inTensors: 30, inObjects: 15}, "another build may save and allocate differently"},
 	{"python", [symptoms]int{inTensors: 40, inObjects: 75, inHeap: 30, inMappings: 25}, "versions differ in object sizes, and in when cycles are collected"},
 	{"driver driver.cuda", [symptoms]int{inContext: 80, inMappings: 50}, "the driver sizes the CUDA context"},
 	{"gpu.* env.CUDA_VISIBLE_DEVICES", [symptoms]int{inContext: 75, inTensors: 38, inCache: 35, inExhaustion: 100}, "cards differ in capacity, context size and choice of kernels"},
-	{"container.memory_limit memory.total", [symptoms]int{inExhaustion: 90}, "the same use fits one limit and not the other"},
+	{"engine.capacity container.memory_limit memory.total", [symptoms]int{inExhaustion: 90}, "the same use fits one limit and not the other"},
 	{"transparent_hugepages env.THP_*", [symptoms]int{inHeap: 50, inMappings: 65}, "huge pages make whole 2 MiB ranges resident"},
 	{"package.*", [symptoms]int{inTensors: 25, inObjects: 35, inMappings: 15}, "a library may keep other things in another version"},
 	{"arch cpu.model", [symptoms]int{inTensors: 10, inObjects: 10, inHeap: 10}, "math libraries choose kernels and scratch sizes by processor"},
@@ -92,20 +94,27 @@ func compareEnvironments(a, b trace.Environment, found [symptoms]float64) (diffe
 			shared[key] = a[key]
 			continue
 		}
-		setting := Setting{Key: key, A: a[key], B: b[key]}
 		if cause := causeOf(key); knows(a, key) && knows(b, key) {
 			for s, weight := range found {
 				score[key] = max(score[key], weight*float64(cause.odds[s]))
 			}
-			if score[key] > 0 {
-				setting.Suspect, setting.Reason = true, cause.reason
+			// Most packages that only one side has are never imported.
+			if strings.HasPrefix(key, trace.EnvPackage) && (a[key] == "" || b[key] == "") {
+				score[key] /= 3
 			}
 		}
-		differing = append(differing, setting)
+		differing = append(differing, Setting{Key: key, A: a[key], B: b[key]})
 	}
 	slices.SortFunc(differing, func(x, y Setting) int {
 		return cmp.Or(cmp.Compare(score[y.Key], score[x.Key]), cmp.Compare(x.Key, y.Key))
 	})
+	// A long list of suspects names none.
+	const mostSuspects, leastScore = 8, 5
+	for i := range differing[:min(len(differing), mostSuspects)] {
+		if key := differing[i].Key; score[key] >= max(leastScore, score[differing[0].Key]/4) {
+			differing[i].Suspect, differing[i].Reason = true, causeOf(key).reason
+		}
+	}
 	return differing, shared
 }
 

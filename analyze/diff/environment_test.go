@@ -25,7 +25,7 @@ func TestSuspectsFollowTheSymptom(t *testing.T) {
 		"cache":   {[symptoms]float64{inCache: 1}, []string{"cuda.alloc_conf", "pytorch"}},
 		"context": {[symptoms]float64{inContext: 1}, []string{"driver", "pytorch", "cuda.alloc_conf"}},
 		"mostly tensors": {
-			[symptoms]float64{inTensors: 1, inHeap: 0.1},
+			[symptoms]float64{inTensors: 1, inHeap: 0.22},
 			[]string{"pytorch", "package.timm", "env.MALLOC_MMAP_THRESHOLD_"},
 		},
 		"no difference": {},

@@ -140,7 +140,7 @@ func (l *layout) draw(canvas vg.Canvas) {
 			Min: vg.Point{X: left, Y: l.height - bottom}, Max: vg.Point{X: right, Y: l.height - top},
 		}}
 	}
-	page := box(0, l.width, 0, l.height)
+	page := box(-margin, l.width+margin, -margin, l.height+margin) // an image is rounded up to whole pixels
 	page.SetColor(l.theme.background)
 	page.Fill(page.Path())
 	heading := func(style text.Style, top vg.Length, title string) {

@@ -65,6 +65,6 @@ func drawLegend(c draw.Canvas, entries []entry, style text.Style) {
 	for i, e := range entries {
 		y := c.Max.Y - (vg.Length(i)+0.5)*legendRow
 		e.symbol(c, vg.Rectangle{Min: vg.Point{X: c.Min.X, Y: y - 3.5}, Max: vg.Point{X: c.Min.X + legendSymbol, Y: y + 3.5}})
-		c.FillText(style, vg.Point{X: textX, Y: y}, shorten(e.label, style, c.Max.X-textX+0.01))
+		c.FillText(style, vg.Point{X: textX, Y: y + 1}, shorten(e.label, style, c.Max.X-textX+0.01))
 	}
 }

@@ -13,7 +13,7 @@ import (
 const (
 	mostLanes             = 3
 	laneHeight  vg.Length = 11
-	symbolStrip vg.Length = 8 // between the data and the first lane
+	symbolStrip vg.Length = 9 // between the data and the first lane
 	flagGap     vg.Length = 3 // between a pole and its label
 )
 
@@ -25,32 +25,49 @@ type flag struct {
 	left, right vg.Length
 }
 
-// placeFlags gives each label the lowest lane where neither it nor its pole meets an earlier one.
-// A label with no room is left out; its symbol remains.
+// placeFlags finds room for the labels, the most telling first, so that no text meets another or a
+// pole. To fit one of the first few it may move those before it. A label with no room is left
+// out; its symbol remains.
 func placeFlags(marks []Mark, toX func(float64) vg.Length, left, right vg.Length, style text.Style) (flags []flag) {
-	fits := func(f flag) bool {
-		return f.left >= left && f.right <= right && !slices.ContainsFunc(flags, f.meets)
-	}
+	const mostRearranged = 4
+	var choices [][]flag // for each of flags, the places that it could have
 	for _, kind := range markKinds {
 		for _, mark := range marks {
 			if mark.Kind != kind || mark.Label == "" {
 				continue
 			}
-			mark.Label = shorten(mark.Label, style, (right-left)/2-flagGap)
+			mark.Label = shorten(mark.Label, style, (right-left)*0.6)
 			pole, width := toX(mark.X), style.Width(mark.Label)+flagGap
-			for try := range 2 * mostLanes {
-				f := flag{mark: mark, lane: try / 2, pole: pole, left: pole, right: pole + width}
-				if try%2 == 1 {
-					f.left, f.right = pole-width, pole
-				}
-				if fits(f) {
-					flags = append(flags, f)
-					break
-				}
+			var places []flag
+			for lane := range mostLanes {
+				places = append(places, flag{mark, lane, pole, pole, pole + width}, flag{mark, lane, pole, pole - width, pole})
+			}
+			places = slices.DeleteFunc(places, func(f flag) bool { return f.left < left || f.right > right })
+			arranged := arrange(flags, [][]flag{places})
+			if arranged == nil && len(flags) < mostRearranged {
+				arranged = arrange(nil, append(choices, places))
+			}
+			if arranged != nil {
+				flags, choices = arranged, append(choices, places)
 			}
 		}
 	}
 	return flags
+}
+
+// arrange adds to the placed flags one of each list of choices, or returns nil if that cannot be done.
+func arrange(placed []flag, choices [][]flag) []flag {
+	if len(choices) == 0 {
+		return placed
+	}
+	for _, f := range choices[0] {
+		if !slices.ContainsFunc(placed, f.meets) {
+			if all := arrange(append(slices.Clip(placed), f), choices[1:]); all != nil {
+				return all
+			}
+		}
+	}
+	return nil
 }
 
 func (f flag) meets(other flag) bool {
@@ -84,7 +101,7 @@ func (t Theme) markColor(kind MarkKind) color.NRGBA {
 
 func (t Theme) glyph(kind MarkKind) draw.GlyphStyle {
 	shapes := map[MarkKind]draw.GlyphDrawer{
-		OutOfMemory: heavyCross{}, Peak: draw.RingGlyph{}, Finding: draw.PyramidGlyph{},
+		OutOfMemory: heavyCross{}, Peak: draw.RingGlyph{}, Finding: pointer{},
 		Gap: draw.SquareGlyph{}, Note: draw.PlusGlyph{}, EmptyCache: draw.TriangleGlyph{},
 	}
 	return draw.GlyphStyle{Color: t.markColor(kind), Radius: 2.8, Shape: shapes[kind]}
@@ -97,6 +114,14 @@ func (heavyCross) DrawGlyph(c *draw.Canvas, style draw.GlyphStyle, at vg.Point) 
 	line, r := draw.LineStyle{Color: style.Color, Width: 1.4}, style.Radius
 	c.StrokeLine2(line, at.X-r, at.Y-r, at.X+r, at.Y+r)
 	c.StrokeLine2(line, at.X-r, at.Y+r, at.X+r, at.Y-r)
+}
+
+// pointer is a filled triangle that points down, at the data.
+type pointer struct{}
+
+func (pointer) DrawGlyph(c *draw.Canvas, style draw.GlyphStyle, at vg.Point) {
+	r := style.Radius
+	c.FillPolygon(style.Color, []vg.Point{{X: at.X - r, Y: at.Y + r}, {X: at.X + r, Y: at.Y + r}, {X: at.X, Y: at.Y - r}})
 }
 
 // drawMarks draws symbols and flags above the data area, and a peak's ring on its curve.
@@ -116,11 +141,17 @@ func (t Theme) drawMarks(data draw.Canvas, marks []Mark, flags []flag, toX, toY 
 		}
 		data.FillText(style, at, f.mark.Label)
 	}
+	drawn := map[MarkKind]vg.Length{}
 	for _, mark := range marks {
-		at := vg.Point{X: toX(mark.X), Y: data.Max.Y + symbolStrip/2}
+		at := vg.Point{X: toX(mark.X), Y: data.Max.Y + symbolStrip/2 - 1}
 		if mark.Kind == Peak {
 			at.Y = toY(float64(mark.Y))
 		}
-		data.DrawGlyphNoClip(t.glyph(mark.Kind), at)
+		// Symbols of one kind that would touch are drawn as one.
+		glyph := t.glyph(mark.Kind)
+		if last, seen := drawn[mark.Kind]; !seen || max(at.X-last, last-at.X) > 2*glyph.Radius {
+			drawn[mark.Kind] = at.X
+			data.DrawGlyphNoClip(glyph, at)
+		}
 	}
 }

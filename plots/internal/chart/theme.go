@@ -20,11 +20,12 @@ const Hues = 8
 const (
 	Muted Color = -1 // what is folded together, or only context
 	Ink   Color = -2 // a total drawn over its parts
+	Pale  Color = -3 // what recedes further than Muted
 )
 
 // Theme is a set of colours for one background.
 type Theme struct {
-	background, ink, faint, grid, muted, alarm color.NRGBA
+	background, ink, faint, grid, muted, pale, alarm color.NRGBA
 	hues                                       [Hues]color.NRGBA
 }
 
@@ -33,12 +34,12 @@ type Theme struct {
 var (
 	// Light suits paper.
 	Light = Theme{
-		background: rgb(0xffffff), ink: rgb(0x1b1f24), faint: rgb(0x57606a), grid: rgb(0xe6e9ed), muted: rgb(0xb4bac1), alarm: rgb(0xb3261e),
+		background: rgb(0xffffff), ink: rgb(0x1b1f24), faint: rgb(0x57606a), grid: rgb(0xe6e9ed), muted: rgb(0xa6adb5), pale: rgb(0xd9dde2), alarm: rgb(0xb3261e),
 		hues: [Hues]color.NRGBA{rgb(0x0072b2), rgb(0xe69f00), rgb(0x009e73), rgb(0xcc79a7), rgb(0x56b4e9), rgb(0xd55e00), rgb(0xf0e442), rgb(0x44337a)},
 	}
 	// Dark suits dark pages and slides.
 	Dark = Theme{
-		background: rgb(0x0f141a), ink: rgb(0xe8edf2), faint: rgb(0x9aa5b1), grid: rgb(0x252d37), muted: rgb(0x5b6672), alarm: rgb(0xff8a80),
+		background: rgb(0x0f141a), ink: rgb(0xe8edf2), faint: rgb(0x9aa5b1), grid: rgb(0x252d37), muted: rgb(0x66717e), pale: rgb(0x39434f), alarm: rgb(0xff8a80),
 		hues: [Hues]color.NRGBA{rgb(0x2b8fd0), rgb(0xe69f00), rgb(0x14b085), rgb(0xcc79a7), rgb(0x8fd0f5), rgb(0xe06c12), rgb(0xf0e442), rgb(0x7d6bc4)},
 	}
 )
@@ -51,6 +52,8 @@ func (t Theme) color(c Color) color.NRGBA {
 	switch c {
 	case Muted:
 		return t.muted
+	case Pale:
+		return t.pale
 	case Ink:
 		return t.ink
 	}

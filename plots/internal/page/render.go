@@ -68,6 +68,8 @@ func tint(color chart.Color) template.CSS {
 	switch color {
 	case chart.Muted:
 		return "var(--muted)"
+	case chart.Pale:
+		return "var(--pale)"
 	case chart.Ink:
 		return "var(--ink)"
 	}

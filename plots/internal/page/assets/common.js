@@ -13,12 +13,13 @@ const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 
 function formatBytes(bytes) {
   const power = Math.min(BYTE_UNITS.length - 1, Math.floor(Math.log2(Math.max(1, Math.abs(bytes))) / 10));
-  return `${(bytes / 1024 ** power).toFixed(power === 0 ? 0 : 1)} ${BYTE_UNITS[power]}`;
+  const value = bytes / 1024 ** power;
+  return `${value.toFixed(power === 0 || value >= 100 ? 0 : value >= 10 ? 1 : 2)} ${BYTE_UNITS[power]}`;
 }
 
 // tint names the CSS colour of a chart.Color.
 function tint(color) {
-  return color === -1 ? "var(--muted)" : color === -2 ? "var(--ink)" : `var(--hue-${color % 8})`;
+  return `var(--${color < 0 ? ["muted", "ink", "pale"][-color - 1] : `hue-${color % 8}`})`;
 }
 
 function swatch(color, shape = "", symbol = "") {

@@ -1,6 +1,6 @@
 // One panel of a chart.Chart, drawn on a canvas for the range that its Timeline shows.
 
-const INSET = { left: 66, right: 14, top: 20, bottom: 24 };
+const INSET = { left: 66, right: 14, top: 32, bottom: 24 };
 const RULER_ROW = 15;
 const MARKS = {
   "out of memory": { symbol: "✕", color: "var(--alarm)" },
@@ -164,7 +164,7 @@ class Panel {
   drawAxes() {
     const { from, to, byStep, steps } = this.timeline;
     const power = Math.min(BYTE_UNITS.length - 1, Math.floor(Math.log2(Math.max(1, this.top / 2)) / 10));
-    for (const [bytes, text] of ticks(0, this.top, 1024 ** power, ` ${BYTE_UNITS[power]}`, 6, power === 0)) {
+    for (const [bytes, text] of ticks(0, this.top, 1024 ** power, ` ${BYTE_UNITS[power]}`, 7, power === 0)) {
       const y = Math.round(this.toHeight(bytes)) + 0.5;
       this.stroke(bytes ? "var(--grid)" : "var(--faint)", [], new Path2D(`M${INSET.left} ${y}h${this.dataWidth}`));
       this.label(text, INSET.left - 7, y, "right");
@@ -223,13 +223,23 @@ class Panel {
     }
   }
 
+  // drawMarks labels the marks that have room, the most telling kinds first. The others show on hover.
   drawMarks() {
-    for (const mark of this.marks) {
-      if (mark.x < this.timeline.from || mark.x > this.timeline.to) continue;
-      const { symbol, color } = MARKS[mark.kind];
-      const isPeak = mark.kind === "peak";
-      if (mark.label && !isPeak) this.upright(mark.x, color, [2, 3]);
-      this.label(symbol, this.toPixel(mark.x), isPeak ? this.toHeight(mark.y ?? 0) : INSET.top - 8, "center", color);
+    const shown = this.marks.filter((mark) => mark.x >= this.timeline.from && mark.x <= this.timeline.to);
+    const labelled = [];
+    for (const [kind, { symbol, color }] of Object.entries(MARKS)) {
+      let last = -Infinity;
+      for (const mark of shown.filter((mark) => mark.kind === kind)) {
+        const x = this.toPixel(mark.x);
+        if (Math.abs(x - last) > 8) this.label(symbol, (last = x), kind === "peak" ? this.toHeight(mark.y ?? 0) : INSET.top - 8, "center", color);
+        if (!mark.label) continue;
+        const width = this.pen.measureText(mark.label).width;
+        const left = Math.max(0, Math.min(x - width / 2, this.canvas.clientWidth - width));
+        if (labelled.some(([from, to]) => left < to + 8 && from < left + width + 8)) continue;
+        labelled.push([left, left + width]);
+        this.upright(mark.x, color, [2, 3]);
+        this.label(mark.label, left, INSET.top - 22, "left", color);
+      }
     }
   }
 

@@ -1,0 +1,40 @@
+"""`analyze diff` on real runs. `make diff-check` runs every case."""
+
+import json
+import os
+
+import pytest
+from conftest import RECORD, ROOT, analyze, run
+
+CASES = ROOT / "fixtures/cases"
+QUICK = ["case_04.py"]
+PAIRS = [
+    case
+    for case in json.loads((CASES / "expected.json").read_text())
+    if case["fixed"] and (os.environ.get("ALL_CASES") or case["file"] in QUICK)
+]
+
+
+@pytest.mark.parametrize("case", PAIRS, ids=lambda case: case["file"])
+def test_a_fault_is_the_difference_from_its_repair(record, case):
+    faulty, repaired = (record(CASES / case[key]).trace for key in ("file", "fixed"))
+    diff = analyze("diff", faulty, repaired)
+    assert not diff["same"]
+    if case["holder"]:
+        assert case["holder"] in diff["summary"]
+        assert case["holder"] in next(owner for owner in diff["owners"] if owner["device"] == "cpu")["name"]
+
+
+def test_the_wasteful_resnet_against_the_lean_one(tmp_path):
+    traces = [tmp_path / "wasteful.arrow", tmp_path / "lean.arrow"]
+    for trace, flags in zip(traces, [[], ["--fixed"]]):
+        done = run(RECORD, "workload", "empty-cache", "--device", "cpu", "--scale", "0.25", *flags, "-o", trace)
+        assert done.returncode == 0, done.stderr
+    diff = analyze("diff", *traces, "--at", "peak")
+
+    peaks = [analyze("attribute", trace)["devices"][0]["live_bytes"] for trace in traces]
+    assert [sum(owner[side] for owner in diff["owners"]) for side in ("a_bytes", "b_bytes")] == peaks
+    # The wasteful one spells batch norm out, and each of its steps saves an activation.
+    wasted = {owner["name"] for owner in diff["owners"] if owner["b_bytes"] == 0}
+    assert {f"ResNet.bn1: {node}" for node in ("PowBackward0", "DivBackward0", "MulBackward0")} <= wasted
+    assert "ResNet.bn1" in diff["summary"] and "PowBackward0" in diff["summary"]
