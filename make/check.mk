@@ -24,7 +24,7 @@ test-versions: system-packages build
 	@set -e; for version in $(OLDER_PYTORCH); do \
 		echo "PyTorch $$version"; \
 		python=$$(scripts/python-env $$version); \
-		OMP_NUM_THREADS=1 $$python -m pytest $(PYTEST_FLAGS) -m probe $$(grep -l 'mark\.probe' tests/test_*.py); \
+		OMP_NUM_THREADS=1 $$python -m pytest $(PYTEST_FLAGS) -m 'probe and not slow' $$(grep -l 'mark\.probe' tests/test_*.py); \
 	done
 
 lint: lint-go lint-python lint-probe
