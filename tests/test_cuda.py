@@ -1,10 +1,11 @@
 """The probe's CUDA feed and the snapshot importer, against PyTorch's real allocator on a fake card."""
 
 import json
+import sys
 import textwrap
 
 import pytest
-from conftest import read_rows
+from conftest import ROOT, read_rows, run
 from gpu import check
 
 pytestmark = pytest.mark.probe
@@ -29,7 +30,9 @@ def test_recording_and_replay_agree_with_memory_stats(bench, settings):
 
 
 def test_settings_that_change_mid_run(bench):
-    check.check_counters(bench, "max_split_size_mb:24", changed_to="roundup_power2_divisions:2,expandable_segments:True")
+    check.check_counters(
+        bench, "max_split_size_mb:24", changed_to="roundup_power2_divisions:2,expandable_segments:True"
+    )
 
 
 def test_advised_setting_cures_fragmentation(bench):
@@ -74,3 +77,39 @@ def test_leak_on_a_second_card_in_a_recording_and_a_snapshot(bench, monkeypatch)
     (imported,) = bench.analyze("attribute", "--at", "oom")["ooms"]
     for key in ("verdict", "requested_bytes", "live_bytes", "cached_bytes", "free_bytes", "largest_free_bytes"):
         assert imported[key] == oom[key], key
+
+
+def test_region_that_begins_mid_run_with_a_private_pool(bench):
+    source = """
+        import json, sys, gradtrace, torch
+        def tensors(*mebibytes):
+            return [torch.empty(int(size * 2**20), dtype=torch.uint8, device="cuda") for size in mebibytes]
+        kept = tensors(3, 19.5, 0.3, 40, 5)
+        del kept[3]
+        before = torch.cuda.memory_stats()["num_device_alloc"]
+        with gradtrace.record(sys.argv[1]):
+            kept += tensors(11.5, 0.5, 39.5, 70)
+            del kept[:2]
+            if torch.__version__ >= "2.10":  # older releases do not say which pool a new segment is of
+                with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+                    kept += tensors(2, 0.1)
+            kept += tensors(2, 17)
+            stats = torch.cuda.memory_stats()
+        segments = stats["num_device_alloc"] - before
+        print(json.dumps([stats["allocated_bytes.all.current"], stats["reserved_bytes.all.peak"], segments]))
+        """
+    done = run(
+        sys.executable,
+        ROOT / "tests/fakecuda/run.py",
+        program(bench, source),
+        bench.trace,
+        env={"PYTHONPATH": str(ROOT / "python")},
+    )
+    assert done.returncode == 0, done.stderr
+    replay = bench.card("whatif")
+    ours = [
+        bench.card("attribute", "--at", "end")["live_bytes"],
+        replay["peak_reserved_bytes"],
+        replay["segments_allocated"],
+    ]
+    assert ours == json.loads(done.stdout) and not replay["estimate"]

@@ -243,15 +243,25 @@ SUCCEEDS(cublasGemmEx)
 SUCCEEDS(cublasGemmStridedBatchedEx)
 SUCCEEDS(nvmlInit)
 SUCCEEDS(nvmlInit_v2)
+SUCCEEDS(nvmlShutdown)
 SUCCEEDS(nvmlDeviceGetHandleByPciBusId_v2)
 
 // The code that nvcc generates skips a launch when this does not return 0.
 int __cudaPushCallConfiguration(void) { return 1; }
 
 int nvmlDeviceGetComputeRunningProcesses(void* device, unsigned* count) { return *count = 0; }
-int nvmlDeviceGetGpuFabricInfoV(void) { return NVML_NOT_SUPPORTED; }
-int nvmlDeviceGetNvLinkRemoteDeviceType(void) { return NVML_NOT_SUPPORTED; }
-int nvmlDeviceGetNvLinkRemotePciInfo_v2(void) { return NVML_NOT_SUPPORTED; }
+
+// A recorder that the program starts inherits this library, and then finds no card to sample.
+#define NOT_IN_NVML(name) \
+  int name(void) { return NVML_NOT_SUPPORTED; }
+NOT_IN_NVML(nvmlDeviceGetGpuFabricInfoV)
+NOT_IN_NVML(nvmlDeviceGetNvLinkRemoteDeviceType)
+NOT_IN_NVML(nvmlDeviceGetNvLinkRemotePciInfo_v2)
+NOT_IN_NVML(nvmlDeviceGetHandleByIndex)
+NOT_IN_NVML(nvmlDeviceGetHandleByIndex_v2)
+NOT_IN_NVML(nvmlDeviceGetHandleByUUID)
+NOT_IN_NVML(nvmlSystemGetDriverVersion)
+NOT_IN_NVML(nvmlSystemGetCudaDriverVersion)
 
 // PyTorch looks up many driver calls at once, and insists on finding even those it never makes.
 static int not_supported(void) { return cudaErrorNotSupported; }
