@@ -35,8 +35,10 @@ func (t *tracer) census(flags trace.Flags) {
 	for tensor := e.newest; tensor != nil; tensor = tensor.older {
 		c.vertex(tensor)
 	}
-	for i := 0; i < len(c.unvisited); i++ {
-		c.visit(c.unvisited[i])
+	for len(c.unvisited) > 0 {
+		subject := c.unvisited[0]
+		c.unvisited = c.unvisited[1:]
+		c.visit(subject)
 	}
 	for _, reference := range c.references {
 		t.write(reference)

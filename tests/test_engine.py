@@ -167,6 +167,8 @@ def test_cuda_context_samples_around_each_stage(workload, tmp_path):
         assert after["device_used"] - before["device_used"] == 300 * MIB
         assert "rss" in samples["before CUDA"] and {"rss", "device_used"} <= samples["loaded cuBLAS"].keys()
         assert not problems(trace)
+        found = [finding["bytes"] for finding in analyze("explain", trace)["findings"] if finding["kind"] == "context"]
+        assert found == ([] if options else [pytest.approx(taken, abs=16 * MIB)])
 
 
 @pytest.mark.parametrize(

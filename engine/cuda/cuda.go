@@ -6,6 +6,7 @@ package cuda
 import (
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"strconv"
 
@@ -77,11 +78,14 @@ func (b *Backend) wait() error { return b.call("cuCtxSynchronize", b.synchronize
 // Device returns cuda:index.
 func (b *Backend) Device() trace.Device { return trace.CUDA(b.index) }
 
-// Environment names the card, the driver's CUDA version and the BLAS.
+// Environment names the card, the driver's CUDA version, the BLAS, and how modules load.
 func (b *Backend) Environment() trace.Environment {
 	environment := trace.Environment{"gpu." + strconv.Itoa(b.index): b.name, "blas": "engine"}
 	if b.blas != nil {
 		environment["blas"] = b.blas.file
+	}
+	if loading, set := os.LookupEnv("CUDA_MODULE_LOADING"); set { // the program may have set it since the recording began
+		environment[trace.EnvVariable+"CUDA_MODULE_LOADING"] = loading
 	}
 	var version int32
 	if b.version(&version) == 0 {

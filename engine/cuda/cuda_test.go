@@ -69,6 +69,7 @@ func (s *stages) Reached(stage string) { *s = append(*s, stage) }
 
 func TestOpenReportsEachStage(t *testing.T) {
 	enginetest.Fake(t)
+	t.Setenv("CUDA_MODULE_LOADING", "LAZY")
 	var got stages
 	card, err := cuda.Open(0, &got)
 	if err != nil {
@@ -79,7 +80,8 @@ func TestOpenReportsEachStage(t *testing.T) {
 	if !slices.Equal(got, want) {
 		t.Errorf("got stages %q, want %q", got, want)
 	}
-	if got, want := card.Environment(), (trace.Environment{"gpu.0": "Fake Card", "driver.cuda": "12.4", "blas": "libcublas.so.13"}); !reflect.DeepEqual(got, want) {
+	if got, want := card.Environment(), (trace.Environment{"gpu.0": "Fake Card", "driver.cuda": "12.4",
+		"blas": "libcublas.so.13", "env.CUDA_MODULE_LOADING": "LAZY"}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got environment %v, want %v", got, want)
 	}
 
