@@ -29,7 +29,7 @@ func randomSteps(seed uint64, count int, capacity int64) []step {
 	random := rand.New(rand.NewPCG(seed, 1))
 	var steps, live []step
 	var liveBytes, poolUses int64
-	streams, pool := 1+uint32(seed%3), uint64(seed%2)
+	streams, pool := 1+uint32(seed%3), seed%2
 	for len(steps) < count {
 		target := float64(capacity) * (0.55 + 0.35*math.Sin(float64(len(steps))/60))
 		switch dice := random.Float64(); {

@@ -34,9 +34,9 @@ type Outcome struct {
 
 // Failure is a request that a replay could not serve.
 type Failure struct {
-	Number   int64 // of the request, from 0; -1 if what was in use at the start did not fit
-	Recorded bool  // it failed in the recorded run too
-	alloc.OutOfMemoryError
+	Number             int64 // of the request, from 0; -1 if what was in use at the start did not fit
+	Recorded           bool  // it failed in the recorded run too
+	Live, Cached, Free int64
 }
 
 // roomBelow is the lowest address from which made-up ones can descend without reaching 0.
@@ -111,8 +111,7 @@ func (p *player) begin() error {
 		}
 		p.PeakReserved = 0
 		if stats := p.Stats(); stats.ReservedBytes > limit {
-			p.Stopped, p.Failure = true, &Failure{Number: -1}
-			p.Failure.Capacity, p.Failure.Live, p.Failure.Cached = max(limit, 0), stats.LiveBytes, stats.CachedBytes()
+			p.Stopped, p.Failure = true, &Failure{Number: -1, Live: stats.LiveBytes, Cached: stats.CachedBytes()}
 			return nil
 		}
 	}
@@ -169,7 +168,7 @@ func (p *player) alloc(size int64, failedBefore bool) error {
 			return err
 		}
 		if p.Failure == nil {
-			p.Failure = &Failure{Number: p.requests, Recorded: failedBefore, OutOfMemoryError: *full}
+			p.Failure = &Failure{Number: p.requests, Recorded: failedBefore, Live: full.Live, Cached: full.Cached, Free: full.Free}
 		}
 		if p.Stopped = !failedBefore; failedBefore {
 			p.Repeated++

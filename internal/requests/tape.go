@@ -3,8 +3,10 @@ package requests
 import (
 	"encoding/binary"
 	"iter"
+	"slices"
+	"sync"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/zstd"
 )
 
 // action is what one entry of a tape tells an allocator to do. The comments give its operand.
@@ -29,6 +31,18 @@ const (
 	chunkSize   = 1 << 20
 )
 
+// Only an invalid option makes these fail.
+var (
+	encoder = sync.OnceValue(func() *zstd.Encoder {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(chunkSize))
+		return e
+	})
+	decoder = sync.OnceValue(func() *zstd.Decoder {
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
+		return d
+	})
+)
+
 // tape is a compressed list of actions. A block is named by its age and not by its address, so
 // that every step of a training loop is spelled alike, and costs next to nothing after the first.
 type tape struct {
@@ -41,7 +55,7 @@ func (t *tape) add(do action, operand uint64) {
 	t.open = binary.AppendUvarint(t.open, min(operand, maxOperand)<<actionBits|uint64(do))
 	t.entries++
 	if len(t.open) >= chunkSize {
-		t.chunks = append(t.chunks, append([]byte(nil), s2.Encode(nil, t.open)...))
+		t.chunks = append(t.chunks, slices.Clone(encoder().EncodeAll(t.open, nil)))
 		t.open = t.open[:0]
 	}
 }
@@ -52,7 +66,7 @@ func (t *tape) all() iter.Seq2[action, uint64] {
 		for i := range len(t.chunks) + 1 {
 			data := t.open
 			if i < len(t.chunks) {
-				buffer, _ = s2.Decode(buffer[:cap(buffer)], t.chunks[i]) // it was encoded above, and never left memory
+				buffer, _ = decoder().DecodeAll(t.chunks[i], buffer[:0]) // it was encoded above, and never left memory
 				data = buffer
 			}
 			for len(data) > 0 {
