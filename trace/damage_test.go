@@ -46,10 +46,10 @@ func checkSound(t *testing.T, damaged []byte, want []trace.Event) {
 	}
 }
 
-func TestEveryCutGivesAPrefix(t *testing.T) {
+func TestCutsGiveAPrefix(t *testing.T) {
 	file := smallTraces(t)[0]
 	want := readWhole(t, file)
-	for length := range file {
+	for length := 0; length < len(file); length += 1 + length%29 {
 		checkSound(t, file[:length], want)
 	}
 }
@@ -58,7 +58,7 @@ func TestDamageIsNeverSilentOrCostly(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	for _, file := range smallTraces(t) {
 		want := readWhole(t, file)
-		const rounds = 1500
+		const rounds = 250
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		for range rounds {

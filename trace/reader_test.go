@@ -221,7 +221,7 @@ func TestOpenFixesWhatIsRead(t *testing.T) {
 }
 
 func TestCloseStopsReadingAhead(t *testing.T) {
-	file := tracetest.Encode(t, tracetest.Training{Steps: 3000}.Events())
+	file := tracetest.Encode(t, tracetest.Training{Steps: 1500}.Events())
 	before := runtime.NumGoroutine()
 	r, err := trace.NewReader(bytes.NewReader(file))
 	if err != nil {

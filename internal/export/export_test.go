@@ -133,7 +133,7 @@ func TestBlockThatOutlivesAGapHasOneRow(t *testing.T) {
 
 func TestTimelineFollowsTheTraceEventFormat(t *testing.T) {
 	const label = "</script>\x1b[31m\""
-	long := tracetest.Training{Steps: 1200, Spike: 700}.Events()
+	long := tracetest.Training{Steps: 300, Spike: 170}.Events()
 	runs := []*analyze.Trace{open(t, append(long, trace.Event{Kind: trace.KindMark, Process: 1, Text: label})), open(t, training.Events())}
 	var file struct{ TraceEvents []map[string]any }
 	if err := json.NewDecoder(exported(t, Options{Format: Perfetto}, runs...)).Decode(&file); err != nil {
@@ -164,8 +164,8 @@ func TestTimelineFollowsTheTraceEventFormat(t *testing.T) {
 		duration, _ := e["dur"].(float64)
 		clocks[track] = at + duration
 	}
-	if counts["X step 40"] != 3 || counts["X step 1200"] != 1 || counts["i "+label] != 1 || counts["C rss"] != 1280 {
-		t.Errorf("missing steps, marks or samples: %d, %d, %d, %d", counts["X step 40"], counts["X step 1200"], counts["i "+label], counts["C rss"])
+	if counts["X step 40"] != 3 || counts["X step 300"] != 1 || counts["i "+label] != 1 || counts["C rss"] != 380 {
+		t.Errorf("missing steps, marks or samples: %d, %d, %d, %d", counts["X step 40"], counts["X step 300"], counts["i "+label], counts["C rss"])
 	}
 	var want []float64
 	for _, run := range runs {

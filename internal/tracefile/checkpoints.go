@@ -5,9 +5,10 @@ import (
 	"github.com/gradtrace/gradtrace/trace"
 )
 
+// minCheckpointGap is in rows. Replaying that many takes a few hundredths of a second. Tests lower it.
+var minCheckpointGap int64 = 1 << 18
+
 const (
-	// minCheckpointGap is in rows. Replaying that many takes a few hundredths of a second.
-	minCheckpointGap = 1 << 18
 	// checkpointRatio is the least number of ordinary rows to each restated one.
 	checkpointRatio = 32
 	// textPerRow is how many bytes of text weigh as much in the file as a row.

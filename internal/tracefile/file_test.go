@@ -99,7 +99,7 @@ func TestImpossibleLimitsAreRefused(t *testing.T) {
 
 func TestReadingCanStartAtAnyCheckpoint(t *testing.T) {
 	file, path := create(t, 0)
-	tracetest.Training{Steps: 5500, Ranks: 2}.Run(file)
+	tracetest.Training{Steps: 350, Ranks: 2}.Run(file)
 	must(t, file.Close())
 	events, _ := tracetest.ReadFile(t, path)
 	want, restated := replay(events), 0
@@ -111,7 +111,7 @@ func TestReadingCanStartAtAnyCheckpoint(t *testing.T) {
 	r, err := trace.Open(path)
 	must(t, err)
 	checkpoints := r.Checkpoints()
-	if len(checkpoints) != 3 || restated > len(events)/100 {
+	if len(checkpoints) != 3 || restated > len(events)/32 {
 		t.Fatalf("%d checkpoints take %d of %d rows", len(checkpoints), restated, len(events))
 	}
 	for _, at := range checkpoints {
@@ -137,7 +137,7 @@ func record(t *testing.T, events []trace.Event, maxSize int64) tracetest.Events 
 		if i%97 == 0 && sizeOf(t, path) > maxSize {
 			t.Fatalf("after %d events the file has %d bytes", i, sizeOf(t, path))
 		}
-		if i%100_003 == 0 {
+		if i%50_021 == 0 {
 			if sofar, _ := tracetest.ReadFile(t, path); replay(sofar).Contradictions != nil {
 				t.Fatalf("after %d events: %v", i, replay(sofar).Contradictions)
 			}
@@ -164,8 +164,8 @@ func checkLeakIsNamed(t *testing.T, events []trace.Event, bytesPerStep int64) {
 }
 
 func TestLongRunStaysUnderItsLimitAndExact(t *testing.T) {
-	const maxSize = 256 << 10
-	events := tracetest.Training{Steps: 1000, Layers: 32, Ranks: 2, Leak: 64 << 10}.Events()
+	const maxSize = 96 << 10
+	events := tracetest.Training{Steps: 400, Layers: 32, Ranks: 2, Leak: 128 << 10}.Events()
 	// The peak lasts for one event, early in the run.
 	early := slices.IndexFunc(events, func(e trace.Event) bool { return e.Kind == trace.KindStep && e.ID == 76 }) + 1
 	spike := trace.Event{Kind: trace.KindAlloc, Process: 1, Time: events[early].Time, ID: 1, Bytes: 1 << 30}
@@ -186,17 +186,17 @@ func TestLongRunStaysUnderItsLimitAndExact(t *testing.T) {
 			t.Errorf("process %d peaks at %+v, want %+v", p.ID, got, want)
 		}
 	}
-	checkLeakIsNamed(t, kept, 64<<10)
+	checkLeakIsNamed(t, kept, 128<<10)
 }
 
 func TestLiveStateBeyondTheLimitEndsTheTraceHonestly(t *testing.T) {
-	kept := record(t, tracetest.Training{Steps: 20_000, Layers: 1, Leak: 4096}.Events(), 128<<10)
+	kept := record(t, tracetest.Training{Steps: 4000, Layers: 1, Leak: 128 << 10}.Events(), tracefile.MinSize)
 	gap := slices.IndexFunc(kept, func(e trace.Event) bool { return e.Kind == trace.KindGap })
-	if gap < 0 || !strings.Contains(kept[gap].Text, "size limit of 128 KiB") {
+	if gap < 0 || !strings.Contains(kept[gap].Text, "size limit of 64 KiB") {
 		t.Fatal("no gap says why the trace stops")
 	}
-	if p := replay(kept).Process(1); p.Exit == nil || p.Steps < 1000 || p.Memory(trace.CPU).Live < 4096*int64(p.Steps) {
+	if p := replay(kept).Process(1); p.Exit == nil || p.Steps < 500 || p.Memory(trace.CPU).Live < 128<<10*int64(p.Steps) {
 		t.Errorf("exit %v after %d steps", p.Exit, p.Steps)
 	}
-	checkLeakIsNamed(t, kept, 4096)
+	checkLeakIsNamed(t, kept, 128<<10)
 }

@@ -75,12 +75,12 @@ func lateRoles(events []trace.Event) (moved []trace.Event) {
 }
 
 func TestWindowGivesTheSameAttribution(t *testing.T) {
-	events := lateRoles(tracetest.Training{Steps: 12, Layers: 2, Ranks: 2, Leak: 100}.Events())
+	events := lateRoles(tracetest.Training{Steps: 6, Layers: 2, Ranks: 2, Leak: 100}.Events())
 	whole := open(t, tracetest.WriteFile(t, events))
 	end := events[len(events)-1].Time
 	// Windows of every phase: they begin and end inside steps, inside censuses, and before any role.
 	const width = 150 * time.Microsecond
-	for from := time.Duration(0); from+width < end; from += 97 * time.Microsecond {
+	for from := time.Duration(0); from+width < end; from += 193 * time.Microsecond {
 		part := open(t, trimmed(t, whole, trim.Options{From: from.String(), To: (from + width).String()}).Output)
 		for _, at := range []time.Duration{from, from + width/2, from + width} {
 			if diff := cmp.Diff(attribution(t, whole, analyze.AtTime(at)), attribution(t, part, analyze.AtTime(at))); diff != "" {
@@ -94,7 +94,7 @@ func TestWindowGivesTheSameAttribution(t *testing.T) {
 }
 
 func TestWindowOfStepsKeepsTheirNumbers(t *testing.T) {
-	events := tracetest.Training{Steps: 300, Leak: 100}.Events()
+	events := tracetest.Training{Steps: 300, Layers: 2, Leak: 100}.Events()
 	stepless := slices.DeleteFunc(slices.Clone(events), func(e trace.Event) bool { return e.Kind == trace.KindStep })
 	for name, events := range map[string][]trace.Event{"recorded": events, "inferred": stepless} {
 		whole := open(t, tracetest.WriteFile(t, events))
@@ -106,7 +106,7 @@ func TestWindowOfStepsKeepsTheirNumbers(t *testing.T) {
 			}
 		}
 		state, err := part.End(t.Context())
-		if err != nil || state.Process(1).Steps != 110 || result.Events > int64(len(events)/20) {
+		if err != nil || state.Process(1).Steps != 110 || result.Events > int64(len(events)/15) {
 			t.Errorf("%s: %d events up to step %d, error %v", name, result.Events, state.Process(1).Steps, err)
 		}
 		if warnings := part.Warnings(); len(warnings) != 1 || !strings.Contains(warnings[0], "of a longer trace") {

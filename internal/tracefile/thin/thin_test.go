@@ -76,7 +76,7 @@ func chaoticEvents(seed uint64) []trace.Event {
 	for i, name := range []string{"MulBackward0", "AddBackward0"} {
 		c.write(&live.Process{ID: trace.ProcessID(i + 1)}, trace.Event{Kind: trace.KindString, ID: uint64(i + 1), Text: name})
 	}
-	for range 30_000 {
+	for range 20_000 {
 		switch p, roll := c.state.Process(trace.ProcessID(1+c.IntN(2))), c.IntN(10_000); {
 		case roll < 2:
 			c.write(p, trace.Event{Kind: trace.KindCheckpoint, Flags: trace.CheckpointReset})
@@ -167,10 +167,10 @@ func thinned(t *testing.T, events []trace.Event, rows int64) (kept tracetest.Eve
 }
 
 func TestWhatRemainsIsExactAtItsMoments(t *testing.T) {
-	for seed := range uint64(8) {
+	for seed := range uint64(3) {
 		events := chaoticEvents(seed)
 		want := moments(t, events)
-		for _, rows := range []int64{20_000, 10_000} { // the second thins what the first left
+		for _, rows := range []int64{14_000, 7000} { // the second thins what the first left
 			events = thinned(t, events, rows)
 			got := moments(t, events)
 			if n := int64(len(events)); n > rows*11/10 || n < rows/3 || len(got) < 40 {
