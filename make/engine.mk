@@ -23,7 +23,6 @@ engine-goldens:
 
 gpu-build-engine:
 	go test -c -ldflags '-s -w' -o bin/engine.test ./engine
-	go test -c -ldflags '-s -w' -o bin/workloads.test ./engine/workloads
 
 # Needs a card, and the files of `make gpu-build`, but no Go. cuBLAS and its kin come from PyTorch's wheels.
 gpu-check-engine:

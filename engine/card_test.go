@@ -1,6 +1,6 @@
 //go:build linux && cgo
 
-package workloads
+package engine_test
 
 import (
 	"errors"
@@ -12,6 +12,7 @@ import (
 	"github.com/gradtrace/gradtrace/engine"
 	"github.com/gradtrace/gradtrace/engine/alloc"
 	"github.com/gradtrace/gradtrace/engine/internal/enginetest"
+	"github.com/gradtrace/gradtrace/engine/workloads"
 	"github.com/gradtrace/gradtrace/record"
 	"github.com/gradtrace/gradtrace/trace"
 	"github.com/gradtrace/gradtrace/trace/tracetest"
@@ -23,7 +24,7 @@ type moment struct {
 	reserved, used int64
 }
 
-func moments(t *testing.T, w Workload, device trace.Device, options Options) (all []moment) {
+func moments(t *testing.T, w workloads.Workload, device trace.Device, options workloads.Options) (all []moment) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "trace.arrow")
 	recording, err := record.Start(path, record.Options{})
@@ -73,8 +74,8 @@ func TestReservedBytesMatchNVML(t *testing.T) {
 			continue // its tables are too much for kernels that run on one host thread
 		}
 		for _, fixed := range []bool{false, true} {
-			w, _ := Find(name)
-			all := moments(t, w, device, Options{Scale: scale, Fixed: fixed})
+			w, _ := workloads.Find(name)
+			all := moments(t, w, device, workloads.Options{Scale: scale, Fixed: fixed})
 			first := slices.IndexFunc(all, func(m moment) bool { return m.reserved > 0 })
 			if first < 1 || !strings.HasPrefix(all[first-1].label, "loaded") {
 				t.Fatalf("%s: NVML was not sampled before and after the first segment: %v", name, all)
