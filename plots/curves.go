@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/gradtrace/gradtrace/analyze"
-	"github.com/gradtrace/gradtrace/internal/roster"
 	"github.com/gradtrace/gradtrace/plots/internal/chart"
 	"github.com/gradtrace/gradtrace/trace"
 )
@@ -79,7 +78,7 @@ func (v view) devicePanel(t track, d *analyze.DeviceTimeline, title string) char
 // workersPanel draws private memory, since a forked worker's RSS stands still as it copies pages.
 func (v view) workersPanel(t track) chart.Panel {
 	const mostWorkers = 64
-	workers := roster.Workers(t.run.timeline, t.ID)
+	workers := t.workers
 	panel := chart.Panel{Title: "Workers: private dirty memory"}
 	stride := (len(workers) + mostWorkers - 1) / mostWorkers
 	for i := 0; i < len(workers); i += stride {
@@ -94,6 +93,9 @@ func (v view) workersPanel(t track) chart.Panel {
 	}
 	if panel.Highest() == 0 {
 		return chart.Panel{}
+	}
+	for _, f := range t.workerFindings {
+		panel.Marks = append(panel.Marks, v.findingMark(t, f))
 	}
 	return panel
 }

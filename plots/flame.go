@@ -87,7 +87,11 @@ func callBars(s *analyze.Snapshot, stack trace.StackID) (bars []bar) {
 	for _, frame := range frames {
 		site := analyze.SiteOf(frame)
 		if frame.User || !hasUser && frame.Module == 0 && !strings.HasSuffix(frame.Function, "_call_impl") {
-			bars = append(bars, bar{term.Join(" ", site.String(), cmp.Or(site.Source, site.Function)), term.Join(" in ", site.File, site.Function), chart.Muted})
+			name := placeOf(site)
+			if site.Source != "" {
+				name = site.String() + " " + site.Source
+			}
+			bars = append(bars, bar{name, term.Join(" in ", site.File, site.Function), chart.Muted})
 		}
 		if module := s.Definitions.Module(frame.Module); module != "" && (len(bars) == 0 || bars[len(bars)-1].name != module) {
 			bars = append(bars, bar{module, "module", chart.Muted})

@@ -2,7 +2,6 @@ package plots
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/gradtrace/gradtrace/analyze"
@@ -27,6 +26,10 @@ func (v view) peakMark(t track, d *analyze.DeviceTimeline) chart.Mark {
 	}
 }
 
+func (v view) findingMark(t track, f analyze.Finding) chart.Mark {
+	return chart.Mark{Kind: chart.Finding, X: v.markX(t, f.Time, f.Step), Label: term.Join(": ", string(f.Kind), f.Holder)}
+}
+
 // scope says which of a track's marks belong on a panel.
 type scope struct {
 	device  trace.Device
@@ -41,7 +44,7 @@ func (v view) marks(t track, in scope) (marks []chart.Mark) {
 	for _, f := range t.findings {
 		ofHost := f.Kind == analyze.NonTensorGrowth || f.Kind == analyze.HeapFragmentation || f.Kind == analyze.Context
 		if f.Kind != analyze.OOM && (ofHost && in.host || !ofHost && in.tensors && f.Device == in.device) {
-			add(chart.Finding, f.Time, f.Step, strings.TrimSuffix(fmt.Sprintf("%s: %s", f.Kind, f.Holder), ": "))
+			marks = append(marks, v.findingMark(t, f))
 		}
 	}
 	labelled := map[string]bool{}

@@ -178,6 +178,9 @@ func (r *report) timelines() (timelines []page.Timeline) {
 	}
 	if len(r.tracks) > 1 {
 		together := page.Timeline{Subject: fmt.Sprintf("all %d together", len(r.tracks))}
+		if len(r.tracks) == 2 {
+			together.Subject = "both together"
+		}
 		// Of a great many tracks, a spread stands for the ordinary ones.
 		shown, stride := r.detailed(), 1+len(r.tracks)/r.rows
 		for i := 0; i < len(r.tracks); i += stride {

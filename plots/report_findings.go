@@ -6,21 +6,13 @@ import (
 	"strings"
 
 	"github.com/gradtrace/gradtrace/analyze"
-	"github.com/gradtrace/gradtrace/analyze/explain"
 	"github.com/gradtrace/gradtrace/internal/term"
 	"github.com/gradtrace/gradtrace/plots/internal/chart"
 	"github.com/gradtrace/gradtrace/plots/internal/page"
 )
 
 func (r *report) addFindings(content *page.Page) {
-	switch problems := r.explained.Problems(); {
-	case problems > 0:
-		content.Verdict = term.Count(problems, "problem") + " found."
-	case slices.ContainsFunc(r.explained.Processes, func(p explain.Summary) bool { return !p.TooShort }):
-		content.Verdict, content.Healthy = "No problem found.", true
-	default:
-		content.Verdict = "No problem found, but there are too few steps to judge growth."
-	}
+	content.Verdict, content.Healthy = r.explained.Verdict(), r.explained.Problems() == 0
 	findings := r.explained.Findings
 	content.FindingsLeftOut = max(0, len(findings)-r.cards)
 	for _, f := range findings[:min(len(findings), r.cards)] {
@@ -30,7 +22,7 @@ func (r *report) addFindings(content *page.Page) {
 		}
 		const mostLines = 5
 		for _, site := range f.Sites[:min(len(f.Sites), mostLines)] {
-			card.Sources = append(card.Sources, page.Source{Place: term.Join(" in ", site.String(), site.Function), Text: site.Source})
+			card.Sources = append(card.Sources, page.Source{Place: placeOf(site), Text: site.Source})
 		}
 		for _, detail := range f.Details {
 			// The lines are shown whole below, so a detail need not quote them.
@@ -88,4 +80,9 @@ func pathOf(f analyze.Finding, most int) *page.Path {
 		path.Hops = append(path.Hops, hop)
 	}
 	return path
+}
+
+// placeOf gives a site with its function. One with no line is already named by that.
+func placeOf(site analyze.Site) string {
+	return term.Join(" in ", slices.Compact([]string{site.String(), site.Function})...)
 }

@@ -24,13 +24,13 @@ func (r *report) exhaustions() (sections []page.Exhaustion) {
 				{Label: "Capacity", Value: term.Bytes(a.Capacity)},
 			},
 		}
-		colors := map[string]chart.Color{"live": 0, "cached": 1, "outside the allocator": 2, "other processes": 3}
+		colors := map[string]chart.Color{"live": 0, "free": chart.Pale, "outside the allocator": 2, "other processes": 3}
 		for _, part := range a.Parts() {
 			color, known := colors[part.Name]
 			if !known {
 				color = chart.Muted
 			}
-			section.Capacity = append(section.Capacity, page.Piece{Label: part.Name + " " + term.Bytes(part.Bytes), Bytes: part.Bytes, Color: color, Free: part.Name == "free"})
+			section.Capacity = append(section.Capacity, page.Piece{Label: part.Name + " " + term.Bytes(part.Bytes), Bytes: part.Bytes, Color: color, Free: part.Name == "cached"})
 		}
 		if len(a.Segments) > 0 {
 			section.Facts = append(section.Facts, page.Fact{Label: "Largest free block", Value: term.Bytes(a.LargestFree)})

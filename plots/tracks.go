@@ -15,9 +15,11 @@ import (
 // track is one process of one run: what a curve follows.
 type track struct {
 	*analyze.ProcessTimeline
-	run      *run
-	label    string            // tells it from the other tracks; empty if there are none
-	findings []analyze.Finding // its problems
+	run     *run
+	label   string // tells it from the other tracks; empty if there are none
+	workers []*analyze.ProcessTimeline
+
+	findings, workerFindings []analyze.Finding // only the problems
 }
 
 // tracks returns the processes that do the work, or the one that the filter names. Launchers and
@@ -28,7 +30,11 @@ func (s *Study) tracks(filter analyze.Filter) (tracks []track) {
 			return filter.PID != 0 && p.PID != filter.PID || !hasDevice(p, filter.Device)
 		})
 		for _, p := range roster.Leading(shown) {
-			tracks = append(tracks, track{ProcessTimeline: p, run: r, findings: roster.Problems(s.explained.Findings, r.path, p)})
+			workers := roster.Workers(r.timeline, p.ID)
+			tracks = append(tracks, track{
+				ProcessTimeline: p, run: r, workers: workers, findings: roster.Problems(s.explained.Findings, r.path, p),
+				workerFindings: roster.Problems(s.explained.Findings, r.path, workers...),
+			})
 		}
 	}
 	labelTracks(tracks)
@@ -117,7 +123,7 @@ func notable(tracks []track, most int) []int {
 		}
 	}
 	for i, t := range tracks {
-		if slices.ContainsFunc(t.findings, func(f analyze.Finding) bool { return 2*len(f.Also) < len(tracks) }) {
+		if slices.ContainsFunc(slices.Concat(t.findings, t.workerFindings), func(f analyze.Finding) bool { return 2*len(f.Also) < len(tracks) }) {
 			oddness[i]++
 		}
 	}

@@ -170,6 +170,24 @@ func TestAPeakAloneIsComparedByModuleAndNode(t *testing.T) {
 	wantSummary(t, result, "A's peak on cpu", "ReluBackward0", "Net.layers.")
 }
 
+func TestGrowthIsSharedAmongTheModulesOfOneLine(t *testing.T) {
+	var events tracetest.Events
+	define := trace.NewDefiner(&events)
+	events.Write(trace.Process{PID: 1}.Event(1, 0))
+	modules := []uint64{define.Module("Net.left"), define.Module("Net.right")}
+	for step := range uint64(10) {
+		for _, module := range modules {
+			stack := define.Stack(0, define.Frame(trace.Frame{File: "net.py", Line: 5, Module: module}))
+			events.Write(trace.Event{Kind: trace.KindAlloc, Process: 1, ID: (2*step + module) << 20, Bytes: leak, Stack: stack})
+		}
+		events.Write(trace.Event{Kind: trace.KindStep, Process: 1, ID: step + 1})
+	}
+	owners := compare(t, events, events, diff.Options{By: analyze.ByModule}).Owners
+	if len(owners) != 2 || owners[0].APerStep != leak || owners[1].APerStep != leak {
+		t.Errorf("the owners are %+v", owners)
+	}
+}
+
 func TestTheOddRankStandsOut(t *testing.T) {
 	job := tracetest.Training{Steps: 12, Ranks: 3, Leak: 64}
 	odd := edited(job.Events(), func(e *trace.Event) {

@@ -120,5 +120,6 @@ func compareEnvironments(a, b trace.Environment, found [symptoms]float64) (diffe
 
 // knows tells an unset key from one that the trace could not record, as an imported one cannot.
 func knows(environment trace.Environment, key string) bool {
-	return environment[key] != "" || environment["os"] != ""
+	_, recorded := environment[key]
+	return recorded || environment["os"] != ""
 }

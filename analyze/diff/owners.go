@@ -134,10 +134,11 @@ func (p *pair) tally(side int, device trace.Device, by analyze.Grouping, names *
 		}
 		for i := range snapshot.Blocks {
 			b := &snapshot.Blocks[i]
-			if made[b.Stack] == nil {
-				made[b.Stack] = map[class]int64{}
+			stack := s.run.timeline.State.Canonical(b.Stack) // as origins have it
+			if made[stack] == nil {
+				made[stack] = map[class]int64{}
 			}
-			made[b.Stack][add(b)] += b.Bytes
+			made[stack][add(b)] += b.Bytes
 		}
 	}
 	for _, origin := range s.Origins {

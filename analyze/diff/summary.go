@@ -25,7 +25,7 @@ func (r *Result) summarize(main *pair, pairs int) string {
 		sentences = append(sentences, main.otherSentences()...)
 	}
 	for _, problem := range r.Problems {
-		switch name := strings.TrimSuffix(fmt.Sprintf("%s, held by %s", problem.Kind, problem.Holder), ", held by "); {
+		switch name := term.Join(", held by ", string(problem.Kind), problem.Holder); {
 		case problem.Process != main.label:
 		case problem.InA && problem.InB:
 			say("Both have %s.", name)

@@ -142,12 +142,11 @@ func diffEdits(edits []diff.Edit, top int) string {
 
 func diffSettings(result *diff.Result, top int) string {
 	const valueWidth = 32
-	agree := fmt.Sprintf("%s the same", term.Count(len(result.Shared), "setting"))
 	if len(result.Environment) == 0 {
 		if len(result.Shared) == 0 {
 			return ""
 		}
-		return "  No difference; " + agree + ".\n"
+		return "  No difference in " + term.Count(len(result.Shared), "setting") + ".\n"
 	}
 	table := term.NewTable("setting", "A", "B", "")
 	shown, rest := leadingRows(result.Environment, top)
@@ -159,12 +158,12 @@ func diffSettings(result *diff.Result, top int) string {
 		value := func(v string) string { return text.Snip(term.Safe(cmp.Or(v, "(unset)")), valueWidth, "...") }
 		table.Row(s.Key, value(s.A), value(s.B), reason)
 	}
-	footer := "  " + agree
+	var footer string
 	if len(rest) > 0 {
-		footer = fmt.Sprintf("  %d more differ; %s", len(rest), agree)
+		footer += fmt.Sprintf("  %d more differ.\n", len(rest))
 	}
 	if shown[0].Suspect {
-		footer += ". A suspect can cause this kind of difference: change it alone to find out"
+		footer += "  A suspect can cause this kind of difference: change it alone to find out.\n"
 	}
-	return table.String() + footer + ".\n"
+	return table.String() + footer
 }

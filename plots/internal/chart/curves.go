@@ -58,7 +58,7 @@ func (cv curves) Plot(c draw.Canvas, p *plot.Plot) {
 		if line.Low != nil {
 			lower := stairs(line.X, line.Low)
 			slices.Reverse(lower)
-			c.FillPolygon(translucent(cv.theme.color(line.Color), 0x40), append(stairs(line.X, line.Y), lower...))
+			c.FillPolygon(cv.theme.washed(line.Color), append(stairs(line.X, line.Y), lower...))
 		}
 	}
 	// The first line matters most, so it is drawn late, but a dashed one shows only on top.

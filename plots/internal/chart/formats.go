@@ -48,14 +48,12 @@ func (c Chart) WritePDF(w io.Writer, page Page) error {
 }
 
 // pdfCanvas mends vgpdf's text. That embeds fonts as Windows-1252 but passes UTF-8 to them,
-// and asks for a bold face under another name than it gave it.
+// and can embed only one weight of a typeface.
 type pdfCanvas struct{ *vgpdf.Canvas }
 
 func (c pdfCanvas) FillString(face font.Face, at vg.Point, text string) {
-	if face.Font.Weight == xfont.WeightBold {
-		face.Font.Weight = xfont.WeightNormal
-		face.Font.Variant += "Bold"
-	}
+	face.Font.Weight = xfont.WeightNormal
+	face = font.DefaultCache.Lookup(face.Font, face.Font.Size)
 	encoded, _ := encoding.ReplaceUnsupported(charmap.Windows1252.NewEncoder()).String(text) // it replaces, never fails
 	c.Canvas.FillString(face, at, encoded)
 }

@@ -26,7 +26,7 @@ const (
 // Theme is a set of colours for one background.
 type Theme struct {
 	background, ink, faint, grid, muted, pale, alarm color.NRGBA
-	hues                                       [Hues]color.NRGBA
+	hues                                             [Hues]color.NRGBA
 }
 
 // The hues are Okabe and Ito's, which stay apart under each common colour blindness. Their black
@@ -60,9 +60,11 @@ func (t Theme) color(c Color) color.NRGBA {
 	return t.hues[c%Hues]
 }
 
-func translucent(c color.NRGBA, alpha uint8) color.NRGBA {
-	c.A = alpha
-	return c
+// washed mixes a colour with the background. Printers, and vgpdf, get transparency wrong.
+func (t Theme) washed(c Color) color.NRGBA {
+	mix := func(ink, paper uint8) uint8 { return uint8((int(ink) + 3*int(paper)) / 4) }
+	ink, paper := t.color(c), t.background
+	return color.NRGBA{R: mix(ink.R, paper.R), G: mix(ink.G, paper.G), B: mix(ink.B, paper.B), A: 0xff}
 }
 
 func textStyle(size vg.Length, ink color.Color) text.Style {
