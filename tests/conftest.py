@@ -21,7 +21,9 @@ ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 def run(*command, env=None, timeout=600, **options):
     """Runs a command to its end. `env` adds to the environment."""
     command = [str(word) for word in command]
-    return subprocess.run(command, env=ONE_THREAD | (env or {}), capture_output=True, text=True, timeout=timeout, **options)
+    return subprocess.run(
+        command, env=ONE_THREAD | (env or {}), capture_output=True, text=True, timeout=timeout, **options
+    )
 
 
 def analyze(*arguments):

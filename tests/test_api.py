@@ -49,12 +49,21 @@ def test_regions_find_what_exists_already(probe, tmp_path):
 
     def owners(name):
         (device,) = analyze("attribute", tmp_path / name, "--at", "end")["devices"]
-        return sorted((owner["kind"], owner["name"], owner["bytes"]) for owner in device["owners"] if owner["bytes"] > 4)
+        return sorted(
+            (owner["kind"], owner["name"], owner["bytes"]) for owner in device["owners"] if owner["bytes"] > 4
+        )
 
     weight = ("parameter", "weight", 40_000)
-    assert owners("first.arrow") == [("node", "ExpBackward0", 4000), ("node", "MmBackward0", 4000), weight, ("tensor", "first", 1200)]
+    assert owners("first.arrow") == [
+        ("node", "ExpBackward0", 4000),
+        ("node", "MmBackward0", 4000),
+        weight,
+        ("tensor", "first", 1200),
+    ]
     assert owners("second.arrow") == [("gradient", "weight", 40_000), weight, ("tensor", "between", 1600)]
-    progress = [(row["kind"], row["text"]) for row in read_rows(tmp_path / "first.arrow") if row["kind"] in ("mark", "step")]
+    progress = [
+        (row["kind"], row["text"]) for row in read_rows(tmp_path / "first.arrow") if row["kind"] in ("mark", "step")
+    ]
     assert progress == [("mark", "validation"), ("step", "")]
 
 

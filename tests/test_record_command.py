@@ -83,7 +83,9 @@ def test_a_probe_built_ahead_needs_no_compiler(probe, record, tmp_path):
 def test_two_runs_that_build_at_once_compile_once(probe, tmp_path):
     # It stands in for the compiler: it logs each link, and gives the probe that is built already.
     compiler = tmp_path / "compiler"
-    compiler.write_text(f'#!/bin/sh\n[ "$1" = -shared ] || exit 0\necho >>{tmp_path}/links\nsleep 2\ncp {probe} probe.so\n')
+    compiler.write_text(
+        f'#!/bin/sh\n[ "$1" = -shared ] || exit 0\necho >>{tmp_path}/links\nsleep 2\ncp {probe} probe.so\n'
+    )
     compiler.chmod(0o755)
     env = ONE_THREAD | {"CXX": str(compiler), "GRADTRACE_CACHE": str(tmp_path / "cache")}
     job = ["sh", "-c", f"{sys.executable} -c 'import torch; kept = torch.ones(10)'"]  # so each builds as it imports

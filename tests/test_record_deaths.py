@@ -32,7 +32,9 @@ class Job:
         self.trace = folder / "trace.arrow"
         pipe = subprocess.PIPE
         command = [RECORD, "-q", "-o", self.trace, "--", sys.executable, "-c", OBEDIENT]
-        self.recorder = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True, env=ONE_THREAD, **options)
+        self.recorder = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, text=True, env=ONE_THREAD, **options
+        )
         self.pid = int(self.recorder.stdout.readline())
 
     def work(self, laps):

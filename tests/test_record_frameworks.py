@@ -24,4 +24,6 @@ def test_framework(record, framework, tmp_path):
     assert {"parameter", "gradient"} <= {owner["kind"] for owner in peak["devices"][0]["owners"]}
 
     leaking = record(PROGRAM, framework, "leak")
-    assert [(finding["kind"], finding["holder"]) for finding in problems(leaking.trace)] == [("retained-tensor", "kept[*]")]
+    assert [(finding["kind"], finding["holder"]) for finding in problems(leaking.trace)] == [
+        ("retained-tensor", "kept[*]")
+    ]

@@ -21,7 +21,13 @@ def free_port():
 
 
 def torchrun():
-    return ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
 
 
 def blamed(*traces):
@@ -64,19 +70,25 @@ def test_workers_of_every_kind_and_their_shared_batches(record):
     source = """
         import torch
         if __name__ == "__main__":
-            for method, strategy in [("fork", "file_descriptor"), ("spawn", "file_descriptor"), ("forkserver", "file_descriptor"), ("fork", "file_system")]:
+            strategies = ["file_descriptor"] * 3 + ["file_system"]
+            for method, strategy in zip(["fork", "spawn", "forkserver", "fork"], strategies):
                 torch.multiprocessing.set_sharing_strategy(strategy)
-                rows = [[1.0] * 250] * 12
-                loader = torch.utils.data.DataLoader(torch.tensor(rows), batch_size=4, num_workers=1, multiprocessing_context=method)
-                kept = list(loader)
+                options = dict(batch_size=4, num_workers=1, multiprocessing_context=method)
+                kept = list(torch.utils.data.DataLoader(torch.ones(12, 250), **options))
     """
     recorded = record(source)
     rows = read_rows(recorded.trace)
     batches = collections.Counter(
-        (row["process"] == 1, row["flags"]) for row in rows if row["kind"] == "alloc" and row["flags"] and 4000 <= row["bytes"] < 4100
+        (row["process"] == 1, row["flags"])
+        for row in rows
+        if row["kind"] == "alloc" and row["flags"] and 4000 <= row["bytes"] < 4100
     )
     assert batches == {(False, SHARED): 12, (True, BORROWED): 12}
-    assert not any(json.loads(row["text"]).get("abrupt") for row in rows if row["kind"] == "exit" and row["process"] in workers(rows))
+    assert not any(
+        json.loads(row["text"]).get("abrupt")
+        for row in rows
+        if row["kind"] == "exit" and row["process"] in workers(rows)
+    )
     holders = analyze("attribute", recorded.trace, "--at", "end", "--by", "holder")["devices"][0]["owners"]
     assert next(owner["blocks"] for owner in holders if owner["name"] == "kept[*]") == 3
 

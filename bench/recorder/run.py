@@ -41,7 +41,10 @@ def summary(ratios: list[float]) -> str:
 
 def compare(model: str, steps: int, contenders: dict[str, Loop]) -> dict[str, float]:
     with contextlib.ExitStack() as running:
-        loops = {name: running.enter_context(loop) for name, loop in {"bare": Loop([sys.executable], model), **contenders}.items()}
+        loops = {
+            name: running.enter_context(loop)
+            for name, loop in {"bare": Loop([sys.executable], model), **contenders}.items()
+        }
         for loop in loops.values():
             loop.run(steps)
         seconds: dict[str, list[float]] = {name: [] for name in loops}
@@ -50,7 +53,9 @@ def compare(model: str, steps: int, contenders: dict[str, Loop]) -> dict[str, fl
                 seconds[name].append(loops[name].run(steps))
     bare = seconds.pop("bare")
     print(f"{model}: a bare step takes {statistics.median(bare) / steps * 1000:.2f} ms")
-    ratios = {name: [ours / theirs for ours, theirs in zip(times, bare, strict=True)] for name, times in seconds.items()}
+    ratios = {
+        name: [ours / theirs for ours, theirs in zip(times, bare, strict=True)] for name, times in seconds.items()
+    }
     for name, values in ratios.items():
         print(f"  {name:15}{summary(values)}", flush=True)
     return {name: statistics.median(values) for name, values in ratios.items()}
@@ -62,7 +67,11 @@ def start_up(recorded: list[str]) -> None:
         subprocess.run([*python, "-c", "import torch"], check=True, stderr=subprocess.DEVNULL)
         return time.perf_counter() - start
 
-    print("start-up:", summary([seconds(recorded) / seconds([sys.executable]) for _ in range(max(ROUNDS // 3, 3))]), flush=True)
+    print(
+        "start-up:",
+        summary([seconds(recorded) / seconds([sys.executable]) for _ in range(max(ROUNDS // 3, 3))]),
+        flush=True,
+    )
 
 
 def added_memory(recorded: list[str]) -> None:

@@ -14,7 +14,9 @@ from torch import nn
 
 
 def mlp() -> tuple[Any, Any]:
-    return nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 1)), torch.randn(32, 32)
+    return nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 1)), torch.randn(
+        32, 32
+    )
 
 
 def resnet18() -> tuple[Any, Any]:

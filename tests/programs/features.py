@@ -1,4 +1,4 @@
-"""Uses one feature of PyTorch after another. Each ends a step while its graph is alive, and tells what should hold memory then.
+"""Uses one feature of PyTorch after another, and ends a step while each one's graph is alive.
 
 Sizes are in units of one (64, 64) float32 tensor.
 """
@@ -6,11 +6,10 @@ Sizes are in units of one (64, 64) float32 tensor.
 import json
 import threading
 
+import gradtrace
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-
-import gradtrace
 
 moments = {}
 
@@ -103,7 +102,9 @@ def in_place_on_a_view():
 
 
 def user_hooks():
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: ("half", t.detach().half()), lambda packed: packed[1].float()):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: ("half", t.detach().half()), lambda packed: packed[1].float()
+    ):
         loss = fresh().sin().sum()
     moment("hooks")
     del loss
@@ -111,7 +112,9 @@ def user_hooks():
 
 def checkpoints():
     for reentrant in (True, False):
-        loss = checkpoint(lambda x: x.sin().cos().sin(), fresh(), use_reentrant=reentrant, preserve_rng_state=False).sum()
+        loss = checkpoint(
+            lambda x: x.sin().cos().sin(), fresh(), use_reentrant=reentrant, preserve_rng_state=False
+        ).sum()
         moment(f"checkpoint reentrant={reentrant}")
         loss.backward()
         moment(f"checkpoint reentrant={reentrant} after backward")

@@ -81,7 +81,9 @@ def compiled():
         losses.append(loss.item().hex())
         if LEAKS:
             kept.append(output.detach())
-    return {"losses": losses} | {name: counters[name] for name in ("frames", "graph_break", "stats", "compiled_autograd")}
+    return {"losses": losses} | {
+        name: counters[name] for name in ("frames", "graph_break", "stats", "compiled_autograd")
+    }
 
 
 torch.manual_seed(0)

@@ -4,10 +4,9 @@ import collections
 import json
 import sys
 
+import gradtrace
 import torch
 from torch.profiler import ProfilerActivity, profile
-
-import gradtrace
 
 
 def resnet18():

@@ -3,12 +3,11 @@
 import json
 import sys
 
+import gradtrace
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.profiler import ProfilerActivity, profile
-
-import gradtrace
 
 
 def train(model, steps, outputs=None):

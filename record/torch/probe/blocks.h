@@ -52,7 +52,8 @@ class Blocks {
     if (!(flags & kAllocPreexisting)) describe_request(record);
     add(key, bytes, record.stack, flags);
     output.emit(record);
-    if (!(flags & kAllocPreexisting)) pace.allocated(record.stack, live.size(), std::exchange(stacks.met_new_model, false));
+    if (!(flags & kAllocPreexisting))
+      pace.allocated(record.stack, live.size(), std::exchange(stacks.met_new_model, false));
   }
 
   // Notes a block without writing an event.
@@ -60,6 +61,15 @@ class Blocks {
     Block& block = live[key.bits];
     live_bytes += bytes - block.bytes;
     block = {bytes, stack, 0, 0, Role::none, flags};
+    if (flags & kMapped) mappings_.insert(std::lower_bound(mappings_.begin(), mappings_.end(), key.bits), key.bits);
+  }
+
+  // Returns the mapped block that holds an address, or a zero key. A checkpoint that is loaded by
+  // mmap is one block, whose tensors' storages point into it.
+  BlockKey mapping_around(BlockKey inside) {
+    auto after = std::upper_bound(mappings_.begin(), mappings_.end(), inside.bits);
+    Block* block = after == mappings_.begin() ? nullptr : live.find(after[-1]);
+    return {block && inside.bits < after[-1] + block->bytes ? after[-1] : 0};
   }
 
   // A block that is not known was allocated before recording began, or by the process that forked this one.
@@ -69,6 +79,7 @@ class Blocks {
     output.emit(block_record(Kind::free, key, block->bytes));
     live_bytes -= block->bytes;
     pace.freed(block->stack);
+    if (block->flags & kMapped) mappings_.erase(std::lower_bound(mappings_.begin(), mappings_.end(), key.bits));
     live.erase(key.bits);
   }
 
@@ -83,6 +94,10 @@ class Blocks {
       output.emit(record);
     });
   }
+
+ private:
+  static constexpr uint8_t kMapped = kAllocShared | kAllocBorrowed;
+  Vector<uint64_t> mappings_;  // their keys, in order
 };
 
 inline Blocks& blocks = immortal<Blocks>();

@@ -10,7 +10,7 @@ namespace gradtrace {
 
 class Census {
  public:
-  Census(const PinnedNodes& pinned, Heap::Options options) : heap_(pinned, options), partial_(options.partial) {}
+  Census(const PinnedNodes& pinned, Heap::Options options) : heap_(pinned, options) {}
 
   // Returns how many live blocks and nodes no scope was found to reach.
   size_t unexplained() const {
@@ -28,7 +28,7 @@ class Census {
       each_item(attribute(module, names.modules), [&](PyObject*, PyObject* child) { is_child[key_of(child)] = true; });
     });
     roles.forget([&](PyObject* object) {
-      return is_child.find(key_of(object)) || (!partial_ && !heap_.vertices[heap_.vertex_of(object)].reached);
+      return is_child.find(key_of(object)) || (!heap_.is_partial && !heap_.vertices[heap_.vertex_of(object)].reached);
     });
     each_reached(Sort::module, [&](PyObject* module) {
       if (!is_child.find(key_of(module))) roles.remember(module);
@@ -40,7 +40,7 @@ class Census {
     choose();
     now_ = nanoseconds();
     Record begin = row(Kind::census);
-    begin.flags = flags | (partial_ ? kCensusPartial : 0);
+    begin.flags = flags | (heap_.is_partial ? kCensusPartial : 0);
     output.emit(begin);
     for (Index v : kept_) write_object(v);
     for (Index v : kept_) note_spelling(v);
@@ -54,7 +54,7 @@ class Census {
   using Sort = Heap::Sort;
 
   struct Kept {
-    Index linked_from = Heap::kRoot;  // with `linked`, keeps one edge per pair of vertices
+    Index linked_from = Heap::kRoot;  // the vertex being written, if it has an edge to this one
     bool linked = false;
     Keys keys = Keys::items;
     PyObject* function = nullptr;  // whose closure or defaults this tuple is
@@ -130,7 +130,9 @@ class Census {
         if (!parents[target]) parents[target] = v, order.push_back(target);
       });
     }
-    auto is_attributes = [&](const auto& entry) { return is_attributes_.find(key_of(heap_.object(entry.second))) != nullptr; };
+    auto is_attributes = [&](const auto& entry) {
+      return is_attributes_.find(key_of(heap_.object(entry.second))) != nullptr;
+    };
     large.erase(std::remove_if(large.begin(), large.end(), is_attributes), large.end());
     auto last = large.begin() + std::min(large.size(), kLargestContainers);
     std::partial_sort(large.begin(), last, large.end());
@@ -190,14 +192,15 @@ class Census {
   }
 
   void write_references(Index v) {
-    // Only edges of the graph are written; the rest of this function finds their names.
+    // Only edges of the graph are written, once for each name that they have: `a = b = x` is two.
     heap_.each_edge(v, [&](Index target) {
       details_[ids_[target]].linked_from = v;
       details_[ids_[target]].linked = false;
     });
     auto link = [&](Index target, auto&& spell) {
       Kept& details = details_[ids_[target]];
-      if (!ids_[target] || details.linked_from != v || std::exchange(details.linked, true)) return;
+      if (!ids_[target] || details.linked_from != v) return;
+      details.linked = true;
       Text step;
       spell(step);
       Record record = row(Kind::reference);
@@ -215,17 +218,20 @@ class Census {
         link_object(value, [&](Text& text) { name ? text << name : text << "locals()"; });
       });
     } else if (sort == Sort::outside) {
-      heap_.each_edge(v, [&](Index target) { link(target, [&](Text& text) { spell_unnamed(heap_.object(target), text); }); });
+      heap_.each_edge(
+          v, [&](Index target) { link(target, [&](Text& text) { spell_unnamed(heap_.object(target), text); }); });
     }
     heap_.each_native_reference(v, link_as);
     PyObject* object = heap_.python_half(v);
-    if (object) {
-      const Kept& details = details_[ids_[v]];
-      if (details.function) each_function_step(details.function, object, link_object);
+    if (const Kept& details = details_[ids_[v]]; object && details.function) {
+      each_function_step(details.function, object, link_object);
+    } else if (object) {
       each_step(object, details.keys, link_object);
     }
     const char* unnamed = object ? unnamed_step(object) : "";
-    heap_.each_edge(v, [&](Index target) { link_as(unnamed, target); });
+    heap_.each_edge(v, [&](Index target) {
+      if (!details_[ids_[target]].linked) link_as(unnamed, target);
+    });
   }
 
   static void spell_unnamed(PyObject* object, Text& text) {
@@ -235,10 +241,9 @@ class Census {
   }
 
   Heap heap_;
-  bool partial_;
   int64_t now_ = 0;
-  Vector<Index> ids_;   // by vertex: its number in the census, or 0
-  Vector<Index> kept_;  // vertices, in the order of their numbers
+  Vector<Index> ids_;     // by vertex: its number in the census, or 0
+  Vector<Index> kept_;    // vertices, in the order of their numbers
   Vector<Kept> details_;  // by number
   Table<bool> is_attributes_;
 };

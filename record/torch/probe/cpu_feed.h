@@ -36,7 +36,9 @@ struct Allocator final : c10::Allocator {
     return data;
   }
   c10::DeleterFnPtr raw_deleter() const override { return delete_block; }
-  void copy_data(void* to, const void* from, size_t bytes) const override { real_allocator->copy_data(to, from, bytes); }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    real_allocator->copy_data(to, from, bytes);
+  }
 };
 
 // c10::SetCPUAllocator would miss torch.UntypedStorage and every storage made earlier, which keep
@@ -102,7 +104,8 @@ inline void take_up_earlier(StorageImpl* storage) {
   if (output.forked_from || !is_unrecorded_host_memory(storage)) return;  // inherited ones count in the parent
   c10::DataPtr& data = storage->data_ptr_;
   if (data.compare_exchange_deleter(real_deleter, delete_block) || data.get_deleter() == delete_block) {
-    blocks.allocated(BlockKey::of(kCpu, key_of(data.get())), storage->size_bytes_.as_int_unchecked(), kAllocPreexisting);
+    blocks.allocated(BlockKey::of(kCpu, key_of(data.get())), storage->size_bytes_.as_int_unchecked(),
+                     kAllocPreexisting);
   } else if (pinned_deleter) {
     take_up_pinned(storage, kAllocPreexisting);
   }

@@ -81,9 +81,7 @@ void* gt_frame_inside(PyObject* object) {
   return frame && has_variables(frame) ? frame : NULL;
 }
 
-PyObject* gt_parameter_name(PyCodeObject* code, int index) {
-  return PyTuple_GET_ITEM(code->co_localsplusnames, index);
-}
+PyObject* gt_parameter_name(PyCodeObject* code, int index) { return PyTuple_GET_ITEM(code->co_localsplusnames, index); }
 
 PyObject* gt_free_variable_name(PyCodeObject* code, int index) {
   return PyTuple_GET_ITEM(code->co_localsplusnames, code->co_nlocalsplus - code->co_nfreevars + index);

@@ -19,7 +19,9 @@ using allocator::TraceEntry;
 // same thread, unlocked, where a census can be taken.
 thread_local Record failed_request{Kind::oom};
 
-uint64_t pool_number(const std::pair<unsigned long long, unsigned long long>& pool) { return pool.first << 32 | pool.second; }
+uint64_t pool_number(const std::pair<unsigned long long, unsigned long long>& pool) {
+  return pool.first << 32 | pool.second;
+}
 
 // Older releases do not tell an event's pool.
 template <class Entry>
@@ -82,7 +84,8 @@ void restate(const allocator::SnapshotInfo& snapshot) {
   for (const auto& segment : snapshot.segments) {
     BlockKey key = BlockKey::of(segment.device + 1, segment.address);
     Record record = block_record(Kind::segment_alloc, key, segment.total_size);
-    record.flags = kSegmentPreexisting | (segment.is_expandable ? kSegmentExpandable : 0) | (segment.is_large ? 0 : kSegmentSmall);
+    record.flags =
+        kSegmentPreexisting | (segment.is_expandable ? kSegmentExpandable : 0) | (segment.is_large ? 0 : kSegmentSmall);
     record.ref = pool_number(segment.owner_private_pool_id);
     record.extra = key_of(segment.stream);
     output.emit(record);
@@ -108,7 +111,10 @@ void restate(const allocator::SnapshotInfo& snapshot) {
 
 void attach() {
   if (std::string name = allocator::name(); name != "native") {
-    record_with([&] { output.notice("device memory is not recorded: the CUDA allocator is " + name + ", and only the native one reports its events"); });
+    record_with([&] {
+      output.notice("device memory is not recorded: the CUDA allocator is " + name +
+                    ", and only the native one reports its events");
+    });
     return;
   }
   if (!is_attached.exchange(true)) {

@@ -19,7 +19,20 @@ class Heap {
   using Index = uint32_t;
   static constexpr Index kRoot = 0;  // also "no vertex", since nothing refers to the root
 
-  enum class Sort : uint8_t { root, globals, frame, outside, object, array, storage, module, optimizer, tensor, node, block };
+  enum class Sort : uint8_t {
+    root,
+    globals,
+    frame,
+    outside,
+    object,
+    array,
+    storage,
+    module,
+    optimizer,
+    tensor,
+    node,
+    block
+  };
 
   struct Vertex {
     void* address;  // a PyObject, frame, TensorImpl, Node or block key
@@ -30,15 +43,16 @@ class Heap {
   };
 
   struct Options {
-    bool partial;       // walk only from running frames and the user's modules
+    bool partial;         // walk only from running frames and the user's modules
     bool takes_up_nodes;  // no other thread can be halfway through making one
   };
 
+  bool is_partial;  // as asked, or because the heap was too large
   Vector<Vertex> vertices;
   Table<PyObject*> module_names;  // by globals
   Table<uint32_t> frame_stacks;
 
-  Heap(const PinnedNodes& pinned, Options options) : options_(options) {
+  Heap(const PinnedNodes& pinned, Options options) : is_partial(options.partial), options_(options) {
     vertices.reserve(1 << 12);
     edges_.reserve(1 << 13);
     pinned.each([&](Node* node) { admit(node); });
@@ -46,8 +60,8 @@ class Heap {
     outside_ = add(&outside_, Sort::outside);
     add_scopes();
     expand();
-    if (!options.partial) {
-      gt_tracked_objects([](PyObject* object, void* heap) { return static_cast<Heap*>(heap)->vertex_of(object), 1; }, this);
+    if (!is_partial) {
+      gt_tracked_objects(add_tracked, this);
       pinned.each([&](Node* node) { vertex_of(node); });
       expand();
       find_outside_holders();
@@ -72,7 +86,7 @@ class Heap {
 
   // Returns the vertex of an object, tensor, node or block, adding it while the walk is on.
   Index vertex_of(PyObject* object) {
-    if (!object || PyUnicode_CheckExact(object) || PyFloat_CheckExact(object) || PyLong_CheckExact(object)) return kRoot;
+    if (!object || is_atom(object) || is_row_of_atoms(object)) return kRoot;
     if (Index* v = index_.find(key_of(object))) return *v;
     switch (Sort sort = sort_of(Py_TYPE(object))) {
       case Sort::root:
@@ -85,6 +99,7 @@ class Heap {
         if (Node** node = node_by_ctx_.find(key_of(object))) return vertex_of(*node);
         // A static type has the collector's flag for its subclasses' sake, and must not be traversed.
         if (PyType_Check(object) && !is_worth_walking(reinterpret_cast<PyTypeObject*>(object))) return kRoot;
+        if (sort == Sort::object && vertices.size() > kMostVertices) return is_partial = true, kRoot;
         return add(object, sort);
     }
   }
@@ -142,15 +157,37 @@ class Heap {
   }
 
  private:
+  // A census must not be what runs a job out of memory. One this large takes about 150 MB.
+  static constexpr size_t kMostVertices = 2'000'000;
+
+  static bool is_atom(PyObject* object) {
+    return PyUnicode_CheckExact(object) || PyFloat_CheckExact(object) || PyLong_CheckExact(object) ||
+           PyBytes_CheckExact(object) || object == Py_None || PyBool_Check(object);
+  }
+
+  // A data set may be millions of these. They lead nowhere, so they get no vertex.
+  static bool is_row_of_atoms(PyObject* object) {
+    constexpr Py_ssize_t kLongestRow = 128;
+    if (PyDict_CheckExact(object) && PyDict_GET_SIZE(object) <= kLongestRow) {
+      PyObject *key, *value;
+      for (Py_ssize_t position = 0; PyDict_Next(object, &position, &key, &value);) {
+        if (!is_atom(key) || !is_atom(value)) return false;
+      }
+      return true;
+    }
+    if (!(PyList_CheckExact(object) || PyTuple_CheckExact(object)) || Py_SIZE(object) > kLongestRow) return false;
+    PyObject** elements = PySequence_Fast_ITEMS(object);
+    return std::all_of(elements, elements + Py_SIZE(object),
+                       [](PyObject* element) { return !element || is_atom(element); });
+  }
+
   // The start of NumPy's array and dtype, the same in NumPy 1 and 2.
   struct NumPyType {
-    PyObject_HEAD
-    PyTypeObject* scalar;
+    PyObject_HEAD PyTypeObject* scalar;
     char kind;
   };
   struct NumPyArray {
-    PyObject_HEAD
-    PyObject** data;
+    PyObject_HEAD PyObject** data;
     int dimensions;
     Py_ssize_t *shape, *strides;
     PyObject* base;
@@ -182,7 +219,8 @@ class Heap {
     each_saved(node, [&](const char* name, const SavedVariable& saved) {
       each_saved_reference(Text() << "._saved_" << name, saved, visit);
     });
-    each_lasting(node, [&](std::string_view name, TensorImpl* tensor) { visit(Text() << "." << name, vertex_of(tensor)); });
+    each_lasting(node,
+                 [&](std::string_view name, TensorImpl* tensor) { visit(Text() << "." << name, vertex_of(tensor)); });
     auto python_hooks = [&](auto* wanted, std::string_view name, const auto& hooks) {
       using Hook = std::remove_pointer_t<decltype(wanted)>;
       for (const auto& any : hooks) {
@@ -276,7 +314,8 @@ class Heap {
       scopes_.push_back(add(globals, Sort::globals));
       vertices.back().is_users = is_users_module(name, globals);
     });
-    for (PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread; thread = PyThreadState_Next(thread)) {
+    for (PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); thread;
+         thread = PyThreadState_Next(thread)) {
       Calls calls(thread);
       for (int i = calls.size() - 1; i >= 0; i--) {
         // Before Python 3.11 a frame is an object, and may be reached as one too.
@@ -306,14 +345,22 @@ class Heap {
       if (sort == Sort::tensor) {
         // A tensor's own tp_traverse reports nothing while C++ also holds the tensor.
         auto* wrapper = reinterpret_cast<THPVariable*>(half);
-        for (PyObject* held : {gt_instance_dict(half), wrapper->backward_hooks, wrapper->post_accumulate_grad_hooks}) link_to(0, held);
-        each_slot(half, link_to);
-      } else if (sort == Sort::node) {
+        for (PyObject* hooks : {wrapper->backward_hooks, wrapper->post_accumulate_grad_hooks}) link_to(0, hooks);
+      }
+      if (sort == Sort::tensor || sort == Sort::node) {
         link_to(0, gt_instance_dict(half));
+        each_inline_attribute(half, link_to);
+        each_slot(half, link_to);
       } else if (PyObject_IS_GC(half) && Py_TYPE(half)->tp_traverse) {
         Py_TYPE(half)->tp_traverse(half, link_expanding, this);
       }
     }
+  }
+
+  // A storage keeps its own wrapper alive, so a wrapper that nothing refers to holds nothing.
+  static int add_tracked(PyObject* object, void* heap) {
+    if (!is_instance(object, known.storage)) static_cast<Heap*>(heap)->vertex_of(object);
+    return 1;
   }
 
   static int link_expanding(PyObject* target, void* context) {
@@ -330,7 +377,6 @@ class Heap {
     Vector<Index> incoming(vertices.size());
     for (Index target : edges_) incoming[target]++;
     for (Index v = 0; v < vertices.size(); v++) {
-      // A storage keeps its own wrapper alive, as a tensor does.
       if (vertices[v].reached || !is_python(vertices[v].sort) || vertices[v].sort == Sort::storage) continue;
       if (Py_REFCNT(object(v)) > incoming[v]) held_outside_.push_back(v);
     }

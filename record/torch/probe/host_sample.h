@@ -44,7 +44,8 @@ inline void install() {
 }
 
 inline void give_notices() {
-  if (!malloc_info) output.notice("malloc's free and used bytes are not recorded: that needs the malloc of glibc 2.33 or newer");
+  if (!malloc_info)
+    output.notice("malloc's free and used bytes are not recorded: that needs the malloc of glibc 2.33 or newer");
 }
 
 // Returns the bytes of large host tensors that were never written, and so are not resident.
@@ -79,7 +80,9 @@ inline void take() {
     status[std::max<ssize_t>(read(file, status, sizeof status - 1), 0)] = 0;
     close(file);
   }
-  for (auto [field, name] : {std::pair{"VmRSS:", kSampleRSS}, {"RssAnon:", kSampleRSSAnon}, {"RssFile:", kSampleRSSFile},
+  for (auto [field, name] : {std::pair{"VmRSS:", kSampleRSS},
+                             {"RssAnon:", kSampleRSSAnon},
+                             {"RssFile:", kSampleRSSFile},
                              {"RssShmem:", kSampleRSSShared}}) {
     if (const char* line = strstr(status, field)) emit(name, atoll(line + strlen(field)) << 10);
   }

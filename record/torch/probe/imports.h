@@ -48,7 +48,7 @@ inline bool redirect_import(const char* library, const char* symbol, void* repla
         auto scan = [&](int table_tag, int size_tag, size_t first) {
           auto* table = reinterpret_cast<const ElfW(Rela)*>(address(table_tag));
           for (size_t i = first; i < tags[size_tag] / sizeof *table && !search.done; i++) {
-            const ElfW(Sym)& imported = symbols[ELF64_R_SYM(table[i].r_info)];
+            const ElfW(Sym) & imported = symbols[ELF64_R_SYM(table[i].r_info)];
             if (imported.st_shndx != SHN_UNDEF || strcmp(strings + imported.st_name, search.symbol)) continue;
             search.done = overwrite(reinterpret_cast<void*>(loaded->dlpi_addr + table[i].r_offset), search.replacement);
           }

@@ -120,9 +120,11 @@ class Nodes {
       PyObject* inputs = checkpoint_inputs(packed.unpack);
       if (inputs != std::exchange(previous_inputs, inputs)) retain_in(inputs, "checkpoint input", 0);
     });
-    each_lasting(node, [&](std::string_view name, TensorImpl* tensor) { retain_wrapped(name, tensor, kRetainLasting); });
+    each_lasting(node,
+                 [&](std::string_view name, TensorImpl* tensor) { retain_wrapped(name, tensor, kRetainLasting); });
     if (PyObject* ctx = ctx_of(node)) {
-      each_attribute(ctx, [&](PyObject* name, PyObject* value) { retain_in(value, Text() << "ctx." << name, kRetainLasting); });
+      each_attribute(
+          ctx, [&](PyObject* name, PyObject* value) { retain_in(value, Text() << "ctx." << name, kRetainLasting); });
     }
   }
 
@@ -193,12 +195,15 @@ class Nodes {
 
   static Watch* any_watch_of(Node* node) {
     for (const auto& hook : node->pre_hooks()) {
-      if (auto* candidate = hook.get(); candidate && &typeid(*candidate) == &typeid(Watch)) return static_cast<Watch*>(candidate);
+      if (auto* candidate = hook.get(); candidate && &typeid(*candidate) == &typeid(Watch))
+        return static_cast<Watch*>(candidate);
     }
     return nullptr;
   }
 
-  static bool is_wrapper(TensorImpl* tensor) { return tensor && is_python_subclass(tensor) && !own_block_of(tensor).bits; }
+  static bool is_wrapper(TensorImpl* tensor) {
+    return tensor && is_python_subclass(tensor) && !own_block_of(tensor).bits;
+  }
 
   void attach(Node* node) {
     Watch* watch = any_watch_of(node);
@@ -215,7 +220,8 @@ class Nodes {
     live_count++;
   }
 
-  void retain(const Watch& watch, std::string_view name, TensorImpl* tensor, uint8_t flags, Python python, int64_t now) {
+  void retain(const Watch& watch, std::string_view name, TensorImpl* tensor, uint8_t flags, Python python,
+              int64_t now) {
     each_block(tensor, python, [&](BlockKey block) {
       Record record = about(Kind::retain, watch.id, now);
       record.device = block.device();

@@ -118,7 +118,8 @@ inline at::CallbackHandle observer;
 inline void observe() {
   // A forked child inherits its parent's.
   if (observer) return;
-  auto callback = at::RecordFunctionCallback(on_start, on_end).scopes({at::RecordScope::FUNCTION, at::RecordScope::USER_SCOPE});
+  auto callback =
+      at::RecordFunctionCallback(on_start, on_end).scopes({at::RecordScope::FUNCTION, at::RecordScope::USER_SCOPE});
   observer = at::addGlobalCallback(callback);
 }
 
@@ -127,9 +128,8 @@ inline void stop_observing() {
 }
 
 inline void discover_in_value(PyObject* value) {
-  each_tensor_in(value, [](TensorImpl* tensor) {
-    each_top_node(tensor, [](Node* top) { nodes.discover_with_gil(top, true); });
-  });
+  each_tensor_in(
+      value, [](TensorImpl* tensor) { each_top_node(tensor, [](Node* top) { nodes.discover_with_gil(top, true); }); });
 }
 
 template <class Function>
@@ -162,7 +162,9 @@ inline PyObject* run_backward(PyObject* engine, PyObject* arguments, PyObject* k
       steps.began_backward();
     });
   }
-  PyObject* keep_graph = count > 2 ? PyTuple_GET_ITEM(arguments, 2) : keywords ? PyDict_GetItemString(keywords, "keep_graph") : nullptr;
+  PyObject* keep_graph = count > 2  ? PyTuple_GET_ITEM(arguments, 2)
+                         : keywords ? PyDict_GetItemString(keywords, "keep_graph")
+                                    : nullptr;
   bool outer_keeps_graph = std::exchange(backward.keeps_graph, keep_graph == Py_True);
   activity.backward_calls += is_outermost;
   PyObject* result = as<PyCFunctionWithKeywords>(real_run_backward)(engine, arguments, keywords);

@@ -67,7 +67,9 @@ void each_step(PyObject* object, Keys keys, Visit&& visit) {
   if (void* frame = gt_frame_inside(object)) {
     const char* locals = PyFrame_Check(object) ? ".f_locals[\"" : ".gi_frame.f_locals[\"";
     if (frame != object && PY_MINOR_VERSION < 11) return step(static_cast<PyObject*>(frame), ".gi_frame");
-    each_variable(frame, [&](PyObject* name, PyObject* value) { name ? step(value, locals, name, "\"]") : step(value, ".f_locals"); });
+    each_variable(frame, [&](PyObject* name, PyObject* value) {
+      name ? step(value, locals, name, "\"]") : step(value, ".f_locals");
+    });
   }
   if (PyFunction_Check(object)) {
     step(PyFunction_GET_DEFAULTS(object), ".__defaults__");
@@ -80,13 +82,11 @@ void each_step(PyObject* object, Keys keys, Visit&& visit) {
     step(error->context, ".__context__");
     step(error->cause, ".__cause__");
   }
-  if (PyTraceBack_Check(object)) step(reinterpret_cast<PyObject*>(reinterpret_cast<PyTracebackObject*>(object)->tb_next), ".tb_next");
+  if (PyTraceBack_Check(object))
+    step(reinterpret_cast<PyObject*>(reinterpret_cast<PyTracebackObject*>(object)->tb_next), ".tb_next");
 
-  if (PyObject* dict = gt_instance_dict(object)) {
-    step(dict, "");
-  } else {
-    each_attribute(object, [&](PyObject* name, PyObject* value) { step(value, ".", name); });
-  }
+  step(gt_instance_dict(object), "");
+  each_inline_attribute(object, [&](PyObject* name, PyObject* value) { step(value, ".", name); });
   each_slot(object, [&](const char* name, PyObject* value) { step(value, ".", name); });
   if (PyTuple_Check(object) && Py_SIZE(object) <= kMostNumberedElements) {
     each_element(object, [&](Py_ssize_t i, PyObject* element) {
@@ -99,7 +99,9 @@ void each_step(PyObject* object, Keys keys, Visit&& visit) {
 // A closure and a tuple of defaults are spelled by their function's variables, not by position.
 template <class Visit>
 void each_function_step(PyObject* function, PyObject* tuple, Visit&& visit) {
-  auto step = [&](PyObject* name, PyObject* target) { visit(target, [&](Text& text) { text << "[\"" << name << "\"]"; }); };
+  auto step = [&](PyObject* name, PyObject* target) {
+    visit(target, [&](Text& text) { text << "[\"" << name << "\"]"; });
+  };
   if (tuple == PyFunction_GET_CLOSURE(function)) return each_cell(function, step);
   auto* code = reinterpret_cast<PyCodeObject*>(PyFunction_GET_CODE(function));
   each_element(tuple, [&](Py_ssize_t i, PyObject* value) {

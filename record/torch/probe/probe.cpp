@@ -19,13 +19,16 @@ int at_pending_call(void*) {
 // The request's ref is what the device had free, and moves to make room for the running node.
 void at_out_of_memory(Record request) {
   if (!recording || holds_lock) return;
-  Gil gil;
-  at_safe_point(Occasion::out_of_memory, [&] {
+  auto write = [&] {
     Text device_free;
     device_free.number(request.ref);
     describe_request(request);
     output.emit(request, device_free);
-  });
+  };
+  // A kernel's worker thread may be awaited by one that holds the GIL.
+  if (!PyGILState_GetThisThreadState()) return record_with(write);
+  Gil gil;
+  at_safe_point(Occasion::out_of_memory, write);
 }
 
 namespace {
@@ -95,12 +98,14 @@ PyCFunction redirect(PyObject* builtin, Replacement replacement, std::initialize
 }
 
 PyObject* install(PyObject*, PyObject* arguments, PyObject* keywords) {
-  static const char* parameters[] = {"tensor",          "storage", "cpp_node",     "module",      "optimizer", "module_call", "optimizer_step",
-                                     "library_folders", "apply",   "run_backward", "empty_cache", "exit",      nullptr};
+  static const char* parameters[] = {
+      "tensor",          "storage", "cpp_node",     "module",      "optimizer", "module_call", "optimizer_step",
+      "library_folders", "apply",   "run_backward", "empty_cache", "exit",      nullptr};
   PyObject *apply, *run_backward, *cuda_empty_cache, *os_exit;
   if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OOOOOOOOOOOO", const_cast<char**>(parameters), &known.tensor,
                                    &known.storage, &known.cpp_node, &known.module, &known.optimizer, &known.module_call,
-                                   &known.optimizer_step, &known.library_folders, &apply, &run_backward, &cuda_empty_cache, &os_exit)) {
+                                   &known.optimizer_step, &known.library_folders, &apply, &run_backward,
+                                   &cuda_empty_cache, &os_exit)) {
     return nullptr;
   }
   for (PyObject* kept : {known.module_call, known.optimizer_step, known.library_folders}) Py_INCREF(kept);
@@ -213,7 +218,8 @@ PyMethodDef methods[] = {
     {nullptr, nullptr, 0, nullptr},
 };
 
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_gradtrace_probe", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
+PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "_gradtrace_probe", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
 
 }  // namespace
 }  // namespace gradtrace

@@ -27,10 +27,10 @@ inline Names names;
 
 inline void intern_names() {
   auto intern = PyUnicode_InternFromString;
-  names = {intern("self"),     intern("_modules"),   intern("_parameters"),  intern("_buffers"),
-           intern("state"),    intern("param_groups"), intern("params"),     intern("__file__"),
-           intern("__module__"), intern("frame"),    intern("saved_args"),   intern("maxlen"),
-           intern("maxsize"),  intern("cache_parameters")};
+  names = {intern("self"),       intern("_modules"),        intern("_parameters"), intern("_buffers"),
+           intern("state"),      intern("param_groups"),    intern("params"),      intern("__file__"),
+           intern("__module__"), intern("frame"),           intern("saved_args"),  intern("maxlen"),
+           intern("maxsize"),    intern("cache_parameters")};
 }
 
 inline bool is_instance(PyObject* object, PyTypeObject* type) { return object && PyObject_TypeCheck(object, type); }
@@ -85,11 +85,17 @@ void each_slot(PyObject* object, Visit&& visit) {
   }
 }
 
+// Visits the attributes that newer Pythons keep in the object itself, until its __dict__ is asked for.
+template <class Visit>
+void each_inline_attribute(PyObject* object, Visit&& visit) {
+  gt_inline_attributes(object, call_named<Visit>, &visit);
+}
+
 // Visits what `vars(object)` would hold.
 template <class Visit>
 void each_attribute(PyObject* object, Visit&& visit) {
   if (PyObject* dict = gt_instance_dict(object)) return each_item(dict, visit);
-  gt_inline_attributes(object, call_named<Visit>, &visit);
+  each_inline_attribute(object, visit);
 }
 
 inline PyObject* item(PyObject* dict, PyObject* name) {

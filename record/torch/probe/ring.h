@@ -73,7 +73,6 @@ class Ring {
     if (pages != MAP_FAILED) {
       madvise(pages, sizeof(Shared), MADV_DONTFORK);
       shared_ = static_cast<Shared*>(pages);
-      mapped_bytes += sizeof(Shared);
       if (!offer(memory)) close();
     }
     ::close(memory);
@@ -87,7 +86,6 @@ class Ring {
 
   // For a forked child, which does not inherit the mapping.
   void forget() {
-    if (shared_) mapped_bytes -= sizeof(Shared);
     shared_ = nullptr;
     head_ = room_until_ = 0;
   }

@@ -44,7 +44,8 @@ class Roles {
     holders_.clear();
     parameters_.clear();
     for (PyObject* object : order_) {
-      if (is_instance(object, known.module)) scan_module(object, Path{nullptr, nullptr, key_of(Py_TYPE(object))}, object, 0);
+      if (is_instance(object, known.module))
+        scan_module(object, Path{nullptr, nullptr, key_of(Py_TYPE(object))}, object, 0);
     }
     for (PyObject* object : order_) {
       if (is_instance(object, known.optimizer)) scan_optimizer(object);
@@ -97,7 +98,8 @@ class Roles {
     Text text;
     spell(text);
     std::string_view spelled = text;
-    Spelling spelling = {output.string(spelled), static_cast<uint32_t>(letters_.size()), static_cast<uint32_t>(text.size())};
+    Spelling spelling = {output.string(spelled), static_cast<uint32_t>(letters_.size()),
+                         static_cast<uint32_t>(text.size())};
     letters_.insert(letters_.end(), spelled.begin(), spelled.end());
     spellings_[hash | 1] = spelling;
     return {spelling.name, module, hash};
@@ -138,7 +140,8 @@ class Roles {
   // Returns the label that this scan gave a parameter, or null.
   const Label* label_of_parameter(TensorImpl* tensor) {
     uint32_t* index = parameter_index_.find(key_of(tensor));
-    return index && *index < parameters_.size() && parameters_[*index].tensor == tensor ? &parameters_[*index].label : nullptr;
+    return index && *index < parameters_.size() && parameters_[*index].tensor == tensor ? &parameters_[*index].label
+                                                                                        : nullptr;
   }
 
   void add_parameter(TensorImpl* tensor, Label label) {

@@ -57,7 +57,8 @@ class SafePoints {
     if (is_tick) pace.looked(blocks.live.size());
     if (!kHeapIsReadable) return;
     CollectorPause no_collection;
-    if (!take_census_if_due(occasion, is_tick, pinned) && occasion != Occasion::backward_start) scan_roles_if_affordable();
+    if (!take_census_if_due(occasion, is_tick, pinned) && occasion != Occasion::backward_start)
+      scan_roles_if_affordable();
   }
 
   // Writes all live state again, once a stalled recorder has caught up. CUDA's blocks follow from
@@ -116,19 +117,22 @@ class SafePoints {
   static size_t live_count() { return blocks.live.size() + nodes.live_count; }
 
   bool has_grown() const {
-    return live_count() > count_at_census_ + count_at_census_ / 4 + 4 || blocks.live_bytes > bytes_at_census_ + bytes_at_census_ / 4;
+    return live_count() > count_at_census_ + count_at_census_ / 4 + 4 ||
+           blocks.live_bytes > bytes_at_census_ + bytes_at_census_ / 4;
   }
 
   bool take_census_if_due(Occasion occasion, bool is_tick, PinnedNodes& pinned) {
     bool is_last = occasion == Occasion::out_of_memory || occasion == Occasion::end;
     bool is_first = !censuses_ && (occasion != Occasion::pending_call || pace.met_new_model);
-    bool is_due = pace.met_new_model ||
-                  (is_tick && (ticks_ >= next_tick_ || has_grown() || nanoseconds() - census_at_ > kLongestWithoutCensus));
+    bool is_due =
+        pace.met_new_model ||
+        (is_tick && (ticks_ >= next_tick_ || has_grown() || nanoseconds() - census_at_ > kLongestWithoutCensus));
     if (occasion == Occasion::end && !live_count() && !censuses_) return false;
     // A program that catches one out-of-memory error after another gets a census of the first few.
     bool is_owed = occasion == Occasion::end || occasion == Occasion::request ||
                    (occasion == Occasion::out_of_memory && failures_++ < kFreeCensuses);
-    if (!is_owed && !((is_due || is_first || is_last) && can_afford(partial_cost_, is_first || has_doubled()))) return false;
+    if (!is_owed && !((is_due || is_first || is_last) && can_afford(partial_cost_, is_first || has_doubled())))
+      return false;
 
     EnginePause pause;
     if (!pause.is_quiet()) return false;
@@ -198,7 +202,8 @@ void at_safe_point(Occasion occasion, After&& after) {
   record_with([&] { is_stalled = output.is_stalled(); });
   if (is_stalled) {
     PinnedNodes pinned;
-    cuda_feed::with_snapshot([&](auto&& restate_cuda) { record_with([&] { safe_points.resume(pinned, restate_cuda); }); });
+    cuda_feed::with_snapshot(
+        [&](auto&& restate_cuda) { record_with([&] { safe_points.resume(pinned, restate_cuda); }); });
   }
   PinnedNodes pinned;
   record_with([&] {

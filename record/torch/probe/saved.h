@@ -23,8 +23,8 @@ struct SavedField {
 
 // Generated from the installed Functions.h; one node's fields stand together.
 inline const SavedField kSavedFields[] = {
-#define SAVED(node, name, field)                                        \
-  {#node, #name, offsetof(torch::autograd::generated::node, field),     \
+#define SAVED(node, name, field)                                    \
+  {#node, #name, offsetof(torch::autograd::generated::node, field), \
    !std::is_same_v<decltype(torch::autograd::generated::node::field), SavedVariable>},
 #include "saved_fields.inc"
 #undef SAVED
@@ -165,7 +165,8 @@ inline Packed packed_in(const SavedVariable& saved) {
 inline const SavedVariable* saved_variable_in(PyObject* object) {
   if (!type_is_named(object, "torch._C._autograd.SavedTensor")) return nullptr;
   auto* instance = reinterpret_cast<pybind11::detail::instance*>(object);
-  return instance->simple_layout && instance->owned ? static_cast<SavedVariable*>(instance->simple_value_holder[0]) : nullptr;
+  return instance->simple_layout && instance->owned ? static_cast<SavedVariable*>(instance->simple_value_holder[0])
+                                                    : nullptr;
 }
 
 // Visits the tensors that a Python value is, or holds in a few small containers. It needs the GIL.

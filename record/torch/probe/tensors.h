@@ -26,7 +26,8 @@ inline TensorImpl* impl_of(const at::TensorBase& tensor) {
 }
 
 inline TensorImpl* impl_of(PyObject* object) {
-  return is_instance(object, known.tensor) ? impl_of(THPVariable_Unpack(reinterpret_cast<THPVariable*>(object))) : nullptr;
+  return is_instance(object, known.tensor) ? impl_of(THPVariable_Unpack(reinterpret_cast<THPVariable*>(object)))
+                                           : nullptr;
 }
 
 inline PyObject* wrapper_of(const TensorImpl* tensor) {
@@ -66,11 +67,7 @@ inline BlockKey block_of(const StorageImpl* storage) {
   c10::Device device = storage->data_ptr_.device();
   if (!device.is_cpu() && !device.is_cuda()) return {};
   BlockKey key = BlockKey::of(device.is_cpu() ? kCpu : device.index() + 1, key_of(storage->data_ptr_.get()));
-  if (blocks.live.find(key.bits)) return key;
-  // Shared memory that is passed by file name starts with a reference count.
-  constexpr uint64_t kSharedHeaderBytes = 64;
-  Block* shared = blocks.live.find(key.bits - kSharedHeaderBytes);
-  return {shared && shared->flags & (kAllocShared | kAllocBorrowed) ? key.bits - kSharedHeaderBytes : 0};
+  return blocks.live.find(key.bits) ? key : blocks.mapping_around(key);
 }
 
 inline BlockKey own_block_of(TensorImpl* tensor) {
@@ -100,7 +97,8 @@ void each_part(TensorImpl* tensor, Visit&& visit) {
   } else if (type == typeid(at::SparseCsrTensorImpl)) {
     auto* sparse = static_cast<at::SparseCsrTensorImpl*>(tensor);
     parts(sparse->crow_indices_, sparse->col_indices_, sparse->values_);
-  } else if (tensor->key_set_.has(c10::DispatchKey::FuncTorchGradWrapper) || tensor->key_set_.has(c10::DispatchKey::FuncTorchBatched)) {
+  } else if (tensor->key_set_.has(c10::DispatchKey::FuncTorchGradWrapper) ||
+             tensor->key_set_.has(c10::DispatchKey::FuncTorchBatched)) {
     parts(static_cast<TransformWrapper*>(tensor)->value);
   }
 }

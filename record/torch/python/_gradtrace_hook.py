@@ -1,4 +1,4 @@
-"""Waits for the program to import torch. Every Python process under `record` pays for this file, so it imports little."""
+"""Waits for the program to import torch. Every Python under `record` pays for this file, so it imports little."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class TorchFinder:
             sys.modules[name] = session
             SourceFileLoader(name, session.__file__).exec_module(session)
             session.record_process(self.address, os.environ["GRADTRACE_RECORD"], self.started)
-        except Exception as error:  # noqa: BLE001  (whatever went wrong, the job must go on)
+        except Exception as error:
             tell(self.address, "failed")
             print(f"gradtrace: {error}; process {os.getpid()} goes on unrecorded", file=sys.stderr)
 

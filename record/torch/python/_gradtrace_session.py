@@ -160,7 +160,7 @@ def attach_cuda() -> None:
         probe.attach_cuda()
         cards = (torch.cuda.get_device_properties(index) for index in range(torch._C._cuda_getDeviceCount()))
         probe.describe(json.dumps({f"cuda.uuid.{index}": f"GPU-{card.uuid}" for index, card in enumerate(cards)}))
-    except Exception as error:  # noqa: BLE001
+    except Exception as error:
         probe.notice(f"CUDA could not be described: {error}")
 
 
