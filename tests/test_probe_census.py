@@ -103,7 +103,7 @@ def holders(record):
         (11, ["array"]),
         (12, ["storage"]),
         (13, ["queue[*]"]),
-        (14, ["carrier.extra"]),
+        (14, ["carrier"]),
         (15, ["hooked"]),
         (16, ["touchy"]),
         (17, ["first", "second"]),

@@ -66,8 +66,8 @@ func (p *Process) Sample(thorough bool) []Value {
 	}
 	now := time.Now()
 	if p.forked && (thorough || now.After(p.nextPrivate)) {
-		if rollup, err := proc.ProcSMapsRollup(); err == nil && rollup.Rss > 0 {
-			values = append(values, Value{Name: trace.SamplePrivateDirty, Bytes: int64(rollup.PrivateDirty)})
+		if bytes := privateDirty(proc); bytes > 0 {
+			values = append(values, Value{Name: trace.SamplePrivateDirty, Bytes: bytes})
 		}
 		p.nextPrivate = after(now, min(forkedWalkPause+p.age/10, walkPause))
 	}

@@ -327,8 +327,8 @@ class Heap {
   }
 
   // The root alone refers to scopes: a function's __globals__ is no second way of holding them.
-  void link(Index from, Index to) {
-    if (to != kRoot && to != from && !is_scope(vertices[to].sort)) edges_.push_back(to);
+  void link(Index to) {
+    if (to != kRoot && !is_scope(vertices[to].sort)) edges_.push_back(to);
   }
 
   void expand() {
@@ -337,9 +337,9 @@ class Heap {
       vertices[v].first_edge = edges_.size();
       Sort sort = vertices[v].sort;
       if (sort == Sort::globals && options_.partial && !vertices[v].is_users) continue;
-      auto link_to = [&](auto, PyObject* value) { link(v, vertex_of(value)); };
+      auto link_to = [&](auto, PyObject* value) { link(vertex_of(value)); };
       if (sort == Sort::frame) each_variable(vertices[v].address, link_to);
-      each_native_reference(v, [&](std::string_view, Index target) { link(v, target); });
+      each_native_reference(v, [&](std::string_view, Index target) { link(target); });
       PyObject* half = python_half(v);
       if (!half) continue;
       if (sort == Sort::tensor) {
@@ -365,7 +365,7 @@ class Heap {
 
   static int link_expanding(PyObject* target, void* context) {
     auto& heap = *static_cast<Heap*>(context);
-    heap.link(heap.expanded_, heap.vertex_of(target));
+    heap.link(heap.vertex_of(target));
     return 0;
   }
 
