@@ -60,7 +60,7 @@ func labelTracks(tracks []track) {
 		return fmt.Sprintf("rank %d", *t.Rank)
 	}
 	file := func(t track) string { return t.run.name }
-	process := func(t track) string { return t.Process.Label() }
+	process := func(t track) string { return t.Label() }
 	for _, parts := range [][]func(track) string{{rank}, {file}, {process}, {file, rank}, {file, process}} {
 		distinct := map[string]bool{"": true}
 		for i, t := range tracks {

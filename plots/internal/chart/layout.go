@@ -23,6 +23,8 @@ const (
 	panelGap    vg.Length = 8
 	axesLeft    vg.Length = 42 // room for any byte axis, so that data areas line up
 	legendLeft  vg.Length = 14
+	// On a narrower page, such as one column of a paper, legends go above their panels.
+	narrowPage = 5.5 * vg.Inch
 )
 
 // layout is a chart measured for a page. Its height follows from its content.
@@ -40,7 +42,8 @@ type layout struct {
 // row is one panel's place, measured down from the top of the page.
 type row struct {
 	axes                      *plot.Plot
-	legend                    []entry
+	legend                    legend
+	legendCorner              vg.Point
 	flags                     []flag
 	head, dataTop, dataBottom vg.Length
 }
@@ -56,12 +59,16 @@ func newLayout(c Chart, page Page) *layout {
 		small: textStyle(8, theme.ink), label: textStyle(9, theme.ink),
 		head: bold(textStyle(9.5, theme.ink)), lead: bold(textStyle(11.5, theme.ink)),
 	}
-	var legends vg.Length
+	narrow := page.Width < narrowPage
+	l.right = page.Width - margin - legendLeft // a tick's label may reach beyond the data
 	for i, panel := range c.Panels {
-		l.rows[i].legend = theme.legend(panel)
-		legends = max(legends, legendWidth(l.rows[i].legend, l.small, page.Width*0.3))
+		if narrow {
+			l.rows[i].legend = newLegend(theme.entries(panel), l.small, page.Width-margin-l.left, true)
+		} else {
+			l.rows[i].legend = newLegend(theme.entries(panel), l.small, page.Width*0.3, false)
+			l.right = min(l.right, page.Width-margin-legendLeft-l.rows[i].legend.width)
+		}
 	}
-	l.right = page.Width - margin - legends - legendLeft
 	l.from, l.to = c.extent()
 	l.Chart = c.Reduce(int(l.right - l.left))
 	l.Steps = slices.DeleteFunc(slices.Clone(c.Steps), func(s Step) bool { return c.ByStep || s.X < l.from || s.X > l.to })
@@ -80,7 +87,14 @@ func newLayout(c Chart, page Page) *layout {
 		if len(panel.Marks) > 0 {
 			r.dataTop += symbolStrip
 		}
-		r.dataBottom = r.dataTop + max(page.PanelHeight, vg.Length(len(r.legend))*legendRow)
+		if narrow {
+			r.legendCorner = vg.Point{X: l.left, Y: y + headHeight}
+			r.dataTop += r.legend.height + legendGap
+			r.dataBottom = r.dataTop + page.PanelHeight
+		} else {
+			r.legendCorner = vg.Point{X: l.right + legendLeft, Y: r.dataTop}
+			r.dataBottom = r.dataTop + max(page.PanelHeight, r.legend.height)
+		}
 		y = r.dataBottom + insets(r.axes).Min.Y + panelGap
 	}
 	y -= panelGap
@@ -154,7 +168,7 @@ func (l *layout) draw(canvas vg.Canvas) {
 		r.axes.Draw(around(r.axes, data))
 		_, toY := r.axes.Transforms(&data)
 		l.theme.drawMarks(data, l.Panels[i].Marks, r.flags, l.toX, toY, l.small)
-		drawLegend(box(l.right+legendLeft, l.width-margin, r.dataTop, r.dataBottom), r.legend, l.small)
+		r.legend.draw(page, vg.Point{X: r.legendCorner.X, Y: l.height - r.legendCorner.Y}, l.small)
 	}
 	if len(l.Steps) > 0 {
 		bottom := l.height - margin

@@ -20,8 +20,8 @@ type entry struct {
 	symbol func(c draw.Canvas, box vg.Rectangle)
 }
 
-// legend lists a panel's lines, its layers in the order in which they lie, then its kinds of mark.
-func (t Theme) legend(panel Panel) (entries []entry) {
+// entries lists a panel's lines, its layers in the order in which they lie, then its kinds of mark.
+func (t Theme) entries(panel Panel) (entries []entry) {
 	middle := func(box vg.Rectangle) vg.Point { return box.Min.Add(box.Max).Scale(0.5) }
 	for _, line := range panel.Lines {
 		if line.Label == "" {
@@ -51,20 +51,35 @@ func (t Theme) legend(panel Panel) (entries []entry) {
 	return entries
 }
 
-func legendWidth(entries []entry, style text.Style, most vg.Length) (width vg.Length) {
-	for _, e := range entries {
-		width = max(width, legendSymbol+legendGap+style.Width(shorten(e.label, style, most-legendSymbol-legendGap)))
-	}
-	return width
+// legend is entries that have their places, measured right and down from its corner.
+type legend struct {
+	entries       []entry
+	places        []vg.Point
+	width, height vg.Length
 }
 
-// drawLegend draws downwards from the top left corner of c.
-func drawLegend(c draw.Canvas, entries []entry, style text.Style) {
-	style.YAlign = draw.YCenter
-	textX := c.Min.X + legendSymbol + legendGap
+// newLegend sets the entries in a column of at most the given width, or in lines that fill it.
+func newLegend(entries []entry, style text.Style, room vg.Length, inLines bool) legend {
+	const between = 9
+	l := legend{entries: entries}
+	next := room
 	for i, e := range entries {
-		y := c.Max.Y - (vg.Length(i)+0.5)*legendRow
-		e.symbol(c, vg.Rectangle{Min: vg.Point{X: c.Min.X, Y: y - 3.5}, Max: vg.Point{X: c.Min.X + legendSymbol, Y: y + 3.5}})
-		c.FillText(style, vg.Point{X: textX, Y: y + 1}, shorten(e.label, style, c.Max.X-textX+0.01))
+		entries[i].label = shorten(e.label, style, room-legendSymbol-legendGap)
+		width := legendSymbol + legendGap + style.Width(entries[i].label)
+		if !inLines || next+width > room {
+			next, l.height = 0, l.height+legendRow
+		}
+		l.places = append(l.places, vg.Point{X: next, Y: l.height - legendRow/2})
+		l.width, next = max(l.width, next+width), next+width+between
+	}
+	return l
+}
+
+func (l legend) draw(c draw.Canvas, corner vg.Point, style text.Style) {
+	style.YAlign = draw.YCenter
+	for i, e := range l.entries {
+		x, y := corner.X+l.places[i].X, corner.Y-l.places[i].Y
+		e.symbol(c, vg.Rectangle{Min: vg.Point{X: x, Y: y - 3.5}, Max: vg.Point{X: x + legendSymbol, Y: y + 3.5}})
+		c.FillText(style, vg.Point{X: x + legendSymbol + legendGap, Y: y + 1}, e.label)
 	}
 }

@@ -36,7 +36,7 @@ func placeFlags(marks []Mark, toX func(float64) vg.Length, left, right vg.Length
 			if mark.Kind != kind || mark.Label == "" {
 				continue
 			}
-			mark.Label = shorten(mark.Label, style, (right-left)*0.6)
+			mark.Label = shorten(mark.Label, style, max(toX(mark.X)-left, right-toX(mark.X))*0.99-flagGap)
 			pole, width := toX(mark.X), style.Width(mark.Label)+flagGap
 			var places []flag
 			for lane := range mostLanes {
