@@ -21,8 +21,6 @@ type Origin struct {
 	// Points is how much of it was alive as steps ended. There is one for each step in which it
 	// changed, or in a long run for the lowest of several.
 	Points []OriginPoint
-	// Tail is what was alive at the end, if it changed after the last step.
-	Tail *OriginPoint
 	// LastStep is the last step that the process completed, among those that can be compared.
 	LastStep uint32
 }
@@ -31,6 +29,7 @@ type Origin struct {
 type OriginPoint struct {
 	Step         uint32
 	Bytes, Count int64
+	Old          int64 // how many of Count were made in earlier steps
 	// The highest values among the steps that the point stands for.
 	MostBytes, MostCount int64
 }
@@ -53,6 +52,9 @@ type originSurvey struct {
 	step         uint32 // steps completed at its last change
 	bytes, count int64
 	largest      int64
+	// young counts those alive that were made in this step. Their serials start at firstYoung.
+	young      int64
+	firstYoung uint64
 
 	points         []OriginPoint
 	latest         OriginPoint
@@ -65,22 +67,30 @@ const mostOriginPoints = 64
 
 func (all *origins) of(stack trace.StackID) *originSurvey { return at((*[]originSurvey)(all), stack) }
 
-func (o *originSurvey) change(step uint32, bytes int64, born bool) {
+func (o *originSurvey) advance(step uint32) {
 	if step > o.step {
 		if o.count > 0 || o.points != nil {
 			o.record()
 		}
-		o.step = step
+		o.step, o.young = step, 0
 	}
+}
+
+// change notes a birth, or a death, whose bytes are negative. Serials rise in order of birth.
+func (o *originSurvey) change(step uint32, serial uint64, bytes int64, born bool) {
+	o.advance(step)
 	if o.bytes += bytes; born {
-		o.count++
-	} else {
-		o.count--
+		if o.young == 0 {
+			o.firstYoung = serial
+		}
+		o.count, o.young = o.count+1, o.young+1
+	} else if o.count--; o.young > 0 && serial >= o.firstYoung {
+		o.young--
 	}
 }
 
 func (o *originSurvey) point() OriginPoint {
-	return OriginPoint{Step: o.step + 1, Bytes: o.bytes, Count: o.count, MostBytes: o.bytes, MostCount: o.count}
+	return OriginPoint{Step: o.step + 1, Bytes: o.bytes, Count: o.count, Old: o.count - o.young, MostBytes: o.bytes, MostCount: o.count}
 }
 
 func (o *originSurvey) record() {
@@ -98,7 +108,7 @@ func (o *originSurvey) record() {
 
 func (p *OriginPoint) absorb(next OriginPoint) {
 	if next.Bytes < p.Bytes || next.Bytes == p.Bytes && next.Count < p.Count {
-		p.Step, p.Bytes, p.Count = next.Step, next.Bytes, next.Count
+		p.Step, p.Bytes, p.Count, p.Old = next.Step, next.Bytes, next.Count, next.Old
 	}
 	p.MostBytes, p.MostCount = max(p.MostBytes, next.MostBytes), max(p.MostCount, next.MostCount)
 }
@@ -107,8 +117,8 @@ func (p *OriginPoint) absorb(next OriginPoint) {
 func (all origins) empty(step uint32) {
 	for i := range all {
 		o := &all[i]
-		o.change(step, 0, true)
-		o.bytes, o.count = 0, 0
+		o.advance(step)
+		o.bytes, o.count, o.young = 0, 0, 0
 	}
 }
 
@@ -122,9 +132,6 @@ func (all origins) finish(s *live.State, like Origin, lastStep uint32) []*Origin
 		origin := like
 		if o.step < lastStep {
 			o.record()
-		} else {
-			tail := o.point()
-			origin.Tail = &tail
 		}
 		origin.Points = o.points
 		if o.filled > 1 && o.points[len(o.points)-1].Step != o.latest.Step {

@@ -61,7 +61,7 @@ func (t *Trace) inferSteps(ctx context.Context) error {
 			if finders[e.Process] == nil {
 				finders[e.Process] = &loops.Finder{}
 			}
-			finders[e.Process].Add(e)
+			finders[e.Process].Add(&s.Definitions, e)
 		}
 		return nil
 	}})
@@ -119,7 +119,7 @@ func (all clocks) stepBefore(e *trace.Event, s *live.State) *trace.Event {
 		return nil
 	case e.Kind == trace.KindExit:
 		all[e.Process], flags = nil, inferredLast
-	case e.Time < c.from || !c.Begins(e):
+	case e.Time < c.from || !c.Begins(&s.Definitions, e):
 		return nil
 	}
 	steps := s.Process(e.Process).Steps + 1

@@ -114,7 +114,7 @@ func (v *surveyor) observe(e *trace.Event, s *live.State) error {
 		}
 	case trace.KindNode, trace.KindNodeDeath:
 		if n := s.Last.Node; n != nil {
-			p.nodes.of(s.Canonical(n.Stack)).change(p.stepOf(e), 0, e.Kind == trace.KindNode)
+			p.nodes.of(s.Canonical(n.Stack)).change(p.stepOf(e), n.ID, 0, e.Kind == trace.KindNode)
 		}
 	case trace.KindRelease:
 		// AccumulateGrad proves nothing: later graphs share it, whichever line made it.
@@ -149,7 +149,7 @@ func (p *processSurvey) block(e *trace.Event, s *live.State, b *live.Block) {
 			p.nodes.of(s.Canonical(b.Producer.Stack)).differentiated = true
 		}
 	}
-	origin.change(p.stepOf(e), bytes, born)
+	origin.change(p.stepOf(e), b.Serial, bytes, born)
 	d.add(d.owner(s, live.Owner{Role: b.Role}, b), bytes)
 	if !e.Restated {
 		p.note(d, e.Time, p.clock.Steps)

@@ -111,17 +111,33 @@ func TestTrends(t *testing.T) {
 		var all origins
 		for step := 1; step <= test.steps; step++ {
 			o := all.of(0)
-			o.change(uint32(step-1), size, true) // a temporary
+			o.change(uint32(step-1), uint64(step), size, true) // a temporary
 			for o.count < test.count(step) {
-				o.change(uint32(step-1), size, true)
+				o.change(uint32(step-1), uint64(step), size, true)
 			}
 			for o.count > test.count(step) {
-				o.change(uint32(step-1), -size, false)
+				o.change(uint32(step-1), uint64(step), -size, false)
 			}
 		}
 		got := all.finish(&live.State{}, Origin{}, uint32(test.steps))[0].Trend()
 		if got.Shape != test.shape || got.BytesPerStep != test.rate {
 			t.Errorf("%s: got %+v, want shape %d and %v bytes a step", name, got, test.shape, test.rate)
 		}
+	}
+}
+
+func TestMoreMadeEachStepIsNotMoreKept(t *testing.T) {
+	var all origins
+	o := all.of(0)
+	for step := range uint32(30) {
+		for range step + 1 {
+			o.change(step, uint64(step+1), 8, true)
+		}
+		for range step {
+			o.change(step, uint64(step), -8, false)
+		}
+	}
+	if got := all.finish(&live.State{}, Origin{}, 30)[0].Trend(); got.Shape != Flat {
+		t.Errorf("got %+v", got)
 	}
 }

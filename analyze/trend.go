@@ -43,6 +43,9 @@ func (o *Origin) Trend() Trend {
 		return o.pile()
 	}
 	from, to := floor[rises[0]-1], floor[rises[len(rises)-1]]
+	if shape == Growing && 3*to.Old < to.Count-from.Count { // each step makes more, as on longer sequences, and keeps none
+		return Trend{}
+	}
 	t := Trend{Shape: shape, From: from.Step, To: to.Step, Rises: len(rises), Bytes: to.Bytes - from.Bytes, Count: to.Count - from.Count}
 	// The first rise is left out of the rate: it may follow a long wait, or include warm-up.
 	first := floor[rises[0]]

@@ -23,7 +23,7 @@ func (in *inquiry) advise(f *analyze.Finding, c *cause, t total, bound *holders.
 	case f.Kind == analyze.PinnedView:
 		return "a slice keeps the whole of the tensor that it came from, even after .detach() or .numpy(): store slice.clone()"
 	}
-	if advice := holderAdvice(c.references()); advice != "" {
+	if advice := holderAdvice(c); advice != "" {
 		return advice
 	}
 	switch {
@@ -46,22 +46,27 @@ func (in *inquiry) advise(f *analyze.Finding, c *cause, t total, bound *holders.
 }
 
 // holderAdvice knows the holders whose fix is not where the tensors are stored.
-func holderAdvice(references []*holders.Holder) string {
+func holderAdvice(c *cause) string {
+	references := c.references()
 	if len(references) == 0 {
 		return ""
 	}
-	switch h := references[0]; {
-	case h.Path.Through("traceback", "frame"):
+	h := references[0]
+	container := c.lead().container(h)
+	types := h.Path.TypesFrom(container)
+	switch {
+	case slices.Contains(types, "traceback"):
 		return "a kept exception keeps its traceback, and with it every local of the failed call: keep str(error) instead"
-	case h.Path.Through("functools._lru_cache_wrapper", "_lru_cache_wrapper"):
+	case container == nil:
+	case strings.HasSuffix(container.Type, "_lru_cache_wrapper"):
 		return "this cache gains an entry every step, and tensors hash by identity: key it on plain values such as a length, or give it a maxsize"
-	case strings.Contains(h.Name, "_hooks["):
+	case strings.HasSuffix(container.Variable(), "hooks"):
 		return "a new hook is registered every step, and each keeps what it refers to: register it once, or call .remove() on its handle"
-	case h.Path.Through("generator", "coroutine"):
-		return "a suspended generator keeps its locals: run it to its end or .close() it, or let it hold less"
-	case strings.Contains(h.Name, "__closure__"):
+	case slices.Contains(types, "generator") || slices.Contains(types, "coroutine"):
+		return "a suspended generator keeps its locals: run it to its end, or .close() it"
+	case slices.Contains(types, "function"):
 		return "a kept function keeps the variables that it closes over: give it a number from .item() rather than the tensor"
-	case strings.HasPrefix(h.Name, "Out[") || strings.HasPrefix(h.Name, "_oh["):
+	case container.String() == "Out" || container.String() == "_oh":
 		return "the notebook keeps every cell's result: end the cell with a semicolon, or clear them with %reset -f out"
 	}
 	return ""

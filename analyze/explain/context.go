@@ -18,6 +18,8 @@ var cudaLibrary = regexp.MustCompile(`^lib(cu(da|blas|dnn|fft|rand|solver|sparse
 // contextBytes is the least that is worth a note: CUDA's start takes hundreds of MiB.
 const contextBytes = 64 * mib
 
+const fileSampleLag = 2 * time.Second
+
 // context reports the step that RSS takes, once, as CUDA and its libraries start.
 func (in *inquiry) context() []analyze.Finding {
 	before, after, found := in.cudaStart()
@@ -31,13 +33,14 @@ func (in *inquiry) context() []analyze.Finding {
 
 	grown := map[string]int64{}
 	for name, series := range in.mappedFiles() {
-		grown[name] += valueAt(series, after.Time) - valueAt(series, before.Time)
+		// Files are sampled less often than RSS.
+		grown[name] += valueAt(series, after.Time+fileSampleLag) - valueAt(series, before.Time)
 	}
 	files := after.Files - before.Files
 	anonymous := analyze.Part{Name: "anonymous memory", Bytes: jump - files}
 	for _, name := range heaviest(grown) {
-		if len(f.Parts) < mostSites && grown[name] >= mib && grown[name] <= files {
-			f.Parts, files = append(f.Parts, analyze.Part{Name: name, Bytes: grown[name]}), files-grown[name]
+		if bytes := min(grown[name], files); len(f.Parts) < mostSites && bytes >= mib {
+			f.Parts, files = append(f.Parts, analyze.Part{Name: name, Bytes: bytes}), files-bytes
 		}
 	}
 	f.Parts = append(f.Parts, analyze.Part{Name: "other mapped files", Bytes: files}, anonymous)
@@ -77,8 +80,7 @@ func valueAt(series *analyze.Series, at time.Duration) (bytes int64) {
 // cudaStart returns the samples around the time in which CUDA's libraries were read in and a card
 // was first used, up to the end of the first step.
 func (in *inquiry) cudaStart() (before, after analyze.HostPoint, found bool) {
-	// What was resident when the probe first looked came with `import torch`.
-	points := in.Host[max(0, slices.IndexFunc(in.Host, func(h analyze.HostPoint) bool { return h.HasHeap })):]
+	points := in.Host // what is resident at the first came with `import torch`
 	if len(points) < 2 || in.Info.Forked {
 		return before, after, false
 	}
@@ -97,6 +99,12 @@ func (in *inquiry) cudaStart() (before, after analyze.HostPoint, found bool) {
 			moments = append(moments, d.ByTime[0].Start)
 		}
 	}
+	for _, series := range in.Samples {
+		used := slices.IndexFunc(series.Points, func(p analyze.SamplePoint) bool { return p.Max > 0 })
+		if series.Name == trace.SampleDeviceProcess && used >= 0 {
+			moments = append(moments, series.Points[used].Time)
+		}
+	}
 	if len(moments) == 0 {
 		return before, after, false
 	}
@@ -105,10 +113,20 @@ func (in *inquiry) cudaStart() (before, after analyze.HostPoint, found bool) {
 		return i
 	}
 	first, last := max(0, reach(slices.Min(moments))-1), min(len(points)-1, reach(slices.Max(moments)))
-	// The rise is slow, and may have begun some samples earlier.
-	beside := func(h analyze.HostPoint) int64 { return h.RSS - h.Tensors - h.Python }
-	for first > 0 && beside(points[first])-beside(points[first-1]) >= 8*mib && points[first].Python-points[first-1].Python < 2*mib {
+	// The rise is slow, so it may have begun some samples earlier, and go on for some more.
+	rises := func(from, to analyze.HostPoint) bool {
+		return to.RSS-to.Tensors-(from.RSS-from.Tensors) >= 2*mib && to.Python-from.Python < 2*mib && to.Step == from.Step
+	}
+	for first > 0 && rises(points[first-1], points[first]) {
 		first--
+	}
+	for last+1 < len(points) && rises(points[last], points[last+1]) {
+		last++
+	}
+	for _, mark := range in.timeline.Marks {
+		if mark.Process == in.ID && mark.Text == "before CUDA" { // the program knows best
+			first = min(first, reach(mark.Time))
+		}
 	}
 	return points[first], points[last], true
 }

@@ -235,8 +235,15 @@ func (in *inquiry) storeInto(path *holders.Path, made []trace.Frame) (best analy
 		if s == stores.Assigns && distance(f) == 0 {
 			s = stores.Accumulates // a plain assignment counts only on a line that makes the values
 		}
-		if s > surest || s == surest && distance(f) < nearest {
-			best, surest, nearest = analyze.SiteOf(f), s, distance(f)
+		if s < surest {
+			continue
+		}
+		away := distance(f)
+		if made != nil && stores.Converts(f.Source) {
+			away += 1 << 20
+		}
+		if s > surest || away < nearest {
+			best, surest, nearest = analyze.SiteOf(f), s, away
 		}
 	}
 	return best

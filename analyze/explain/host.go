@@ -97,10 +97,15 @@ func (in *inquiry) addHostGrowth(findings []analyze.Finding, causes []*cause) []
 	explained += float64(in.growth[trace.CPU]) / 20
 	ownObjects := float64(objects.rate) > explained
 	if culprit := in.likelyPin(findings); culprit != nil {
-		if ownObjects {
-			addHostShare(culprit, climb{}, heap)
-		} else {
-			addHostShare(culprit, objects, heap)
+		switch problems := (&Result{Findings: findings}).Problems(); {
+		case problems > 1 || ownObjects || culprit.BytesPerStep >= viewRate || culprit.Kind != analyze.RetainedGraph && culprit.Kind != analyze.GraphCycle:
+			if heap.bytes >= noteBytes {
+				detail(culprit, "also", fmt.Sprintf("malloc's free but kept memory grows %s a step", term.Bytes(heap.rate)))
+			}
+		case objects.rate == 0:
+			addHostCost(culprit, in.typicalRise(culprit.Step), heap)
+		default:
+			addHostCost(culprit, objects, heap)
 		}
 	} else if heap.bytes >= noteBytes && (!objects.isProblem() || heap.bytes > 4*objects.bytes) {
 		findings = append(findings, in.fragmentation(heap, objects, causes))
@@ -131,14 +136,24 @@ func (in *inquiry) likelyPin(findings []analyze.Finding) (culprit *analyze.Findi
 	return culprit
 }
 
-// addHostShare adds the host's cost to a retention. Where the tensors are a trifle, it is the cost.
-func addHostShare(f *analyze.Finding, objects, heap climb) {
-	if f.BytesPerStep >= viewRate || f.Kind != analyze.RetainedGraph && f.Kind != analyze.GraphCycle {
-		if heap.bytes >= noteBytes {
-			detail(f, "also", fmt.Sprintf("malloc's free but kept memory grows %s a step around them", term.Bytes(heap.rate)))
-		}
-		return
+// typicalRise returns the median rise of malloc's use from a step on, for growth that is known to
+// be there but is too slight to show as a climb.
+func (in *inquiry) typicalRise(from uint32) climb {
+	points := slices.DeleteFunc(slices.Clone(in.hostPoints()), func(h analyze.HostPoint) bool { return h.Step < from })
+	var rises []int64
+	for i := 1; i < len(points); i++ {
+		rises = append(rises, (points[i].InUse-points[i-1].InUse)/int64(max(1, points[i].Step-points[i-1].Step)))
 	}
+	if len(rises) == 0 {
+		return climb{}
+	}
+	slices.Sort(rises)
+	rate := max(0, rises[len(rises)/2])
+	return climb{rate: rate, bytes: rate * int64(points[len(points)-1].Step-from)}
+}
+
+// addHostCost gives a kept graph whose tensors are a trifle its real cost, which is on the heap.
+func addHostCost(f *analyze.Finding, objects, heap climb) {
 	if objects.rate+heap.rate == 0 {
 		return
 	}
@@ -167,12 +182,13 @@ func (in *inquiry) hostFinding(kind analyze.FindingKind, grown climb, isProblem 
 func (in *inquiry) fragmentation(heap, objects climb, causes []*cause) analyze.Finding {
 	var pins *cause
 	for _, c := range causes {
-		if t := c.total(); t.shape == analyze.Growing && (pins == nil || t.blockRate > pins.total().blockRate) {
+		if t := c.total(); t.shape == analyze.Growing && t.rate < viewRate*t.blockRate && (pins == nil || t.blockRate > pins.total().blockRate) {
 			pins = c
 		}
 	}
 	// With nothing seen to pin it, a heap may only be slow to settle.
-	large := heap.bytes >= hostLargeTotal || heap.bytes >= heapTotal && heap.bytes >= 2*in.peakOf(trace.CPU)
+	peak := in.peakOf(trace.CPU)
+	large := heap.bytes >= max(hostLargeTotal, peak) || heap.bytes >= max(heapTotal, 4*peak)
 	pinned := pins != nil || objects.bytes > 0 || heap.to-heap.from >= 20*fewestSteps
 	f := in.hostFinding(analyze.HeapFragmentation, heap, large && pinned, "malloc's free but kept memory grows")
 	f.Advice = "run with MALLOC_MMAP_THRESHOLD_=65536, which maps large blocks apart from the heap, or preload jemalloc or tcmalloc"

@@ -109,7 +109,7 @@ func (in *inquiry) highPeak(peak *analyze.Snapshot, way excess, blocks []analyze
 		} else if b.Kind == analyze.OwnerNode {
 			nodes[b.Name] += b.Bytes
 		}
-		if b.Holder != "" && b.Holder[0] != '(' && !b.Kind.IsRole() && b.Backward == "" {
+		if b.Holder != "" && b.Holder[0] != '(' && !b.Kind.IsRole() && b.Backward == "" && (!b.Inferred || b.Step < peak.Step) {
 			holders[b.Holder] += b.Bytes
 		}
 	}

@@ -59,7 +59,9 @@ func (in *inquiry) isProblem(kind analyze.FindingKind, t total) bool {
 		return (grows || t.shape == analyze.Stopped) && (t.rate >= viewRate || t.bytes >= tensorTotal) ||
 			t.shape == analyze.Flat && t.bytes >= tensorTotal
 	default:
-		return grows && (t.rate >= tensorRate || t.bytes >= tensorTotal)
+		large := t.rate >= tensorRate*t.blockRate && t.blockRate > 0 && t.bytes >= noteBytes // rare, but each is large
+		dominant := t.bytes >= tensorTotal/4 && 2*t.bytes >= in.peakOf(t.device)
+		return grows && (t.rate >= tensorRate || t.bytes >= tensorTotal || large || dominant)
 	}
 }
 
@@ -102,16 +104,9 @@ func summarize(kind analyze.FindingKind, t total, bound *holders.Path) string {
 	case bound != nil:
 		return fmt.Sprintf("%v grows %s a step into a container bounded at %s (%s so far)", t.device, rate, term.Count(bound.Limit, "element"), size)
 	case t.nodeRate > 0 && t.rate < viewRate:
-		return fmt.Sprintf("%s a step are never freed (%s, %s so far)", nodesAStep(t), steps, term.Count(t.nodes, "node"))
+		return fmt.Sprintf("autograd nodes pile up, %.4g a step (%s, %s so far)", t.nodeRate, steps, term.Count(t.nodes, "node"))
 	}
 	return fmt.Sprintf("%v grows %s a step (%s, %s so far)", t.device, rate, steps, size)
-}
-
-func nodesAStep(t total) string {
-	if t.nodeRate < 1 {
-		return fmt.Sprintf("%.2g autograd nodes", t.nodeRate)
-	}
-	return term.Count(int64(math.Round(t.nodeRate)), "autograd node")
 }
 
 func detail(f *analyze.Finding, label, text string) {
@@ -143,7 +138,7 @@ func (in *inquiry) addEvidence(f *analyze.Finding, c *cause) {
 		sites.add(store)
 		detail(f, "held by", cmp.Or(f.Holder, "something outside Python")+prefixed("   ", withSource(store)))
 		detail(f, "and by", c.sharers())
-		if len(keepers) > 0 && f.Kind == analyze.RetainedGraph {
+		if len(keepers) > 0 && f.Kind == analyze.RetainedGraph && keepers[0].bytes >= kib {
 			k := keepers[0]
 			f.Path = in.links(k.seen, append(k.seen.Route(int(k.way[0].From)), k.way...))
 			detail(f, "through", in.throughNodes(f.Path, k))
@@ -235,7 +230,7 @@ func (in *inquiry) headroom(device trace.Device) (bytes int64, known bool) {
 }
 
 func (in *inquiry) estimateTimeLeft(f *analyze.Finding) {
-	if f.Severity != analyze.Problem || f.BytesPerStep <= 0 || f.Kind == analyze.PythonCycle || in.ranOut() {
+	if f.Severity != analyze.Problem || f.BytesPerStep < kib || f.Kind == analyze.PythonCycle || in.ranOut() {
 		return
 	}
 	room, known := in.headroom(f.Device)

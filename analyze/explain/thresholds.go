@@ -22,12 +22,12 @@ const (
 	garbageBytes = 4 * mib
 
 	// Memory outside tensors is a problem at this rate and total together, or at the large total alone.
-	hostRate       = 128 * kib
-	hostTotal      = 2 * mib
+	hostRate       = 256 * kib
+	hostTotal      = 6 * mib
 	hostLargeTotal = 256 * mib
 
-	// Malloc's free memory wanders, so it needs more: this much and twice the tensors' peak, or the
-	// large total.
+	// Malloc's free memory wanders, so it needs more: this much and four times the tensors' peak,
+	// or the large total and more than that peak.
 	heapTotal = 48 * mib
 
 	// Anything that is not a problem is worth a note from this size.

@@ -63,6 +63,9 @@ type Analysis struct {
 	paths   []*Path // by vertex; nil unless it is outer
 	via     []int32 // by vertex: the reference by which it was first reached, or none
 	holders []*Holder
+	// parameters has the path of each tensor that is one. A parameter has several holders, but its
+	// gradient, hooks and attributes can be dropped by themselves, so paths go on through it.
+	parameters map[int32]*Path
 
 	// The rewired graph has the census's vertices, and then one for each of sources.
 	sources []*Holder
@@ -80,7 +83,7 @@ func Analyze(defs *live.Definitions, census *live.Census) *Analysis {
 		edges[i] = digraph.Edge{From: r.From, To: r.To}
 	}
 	a := &Analysis{
-		Census: census, defs: defs, graph: digraph.New(n, edges),
+		Census: census, defs: defs, graph: digraph.New(n, edges), parameters: map[int32]*Path{},
 		paths: make([]*Path, n), via: slices.Repeat([]int32{none}, n), holders: make([]*Holder, n),
 	}
 	a.reverse = a.graph.Reverse()
@@ -120,14 +123,9 @@ func (a *Analysis) rewire() {
 		}
 		a.addEdge(vertices[path], a.References[reference].To, reference)
 	}
-	parameters := map[int32]*Path{} // by tensor
 	for i, r := range a.References {
 		if r.From != 0 && a.paths[r.From] != nil && a.paths[r.To] == nil {
-			path := a.step(int32(i))
-			hang(path, int32(i))
-			if path.isParameters {
-				parameters[r.To] = path
-			}
+			hang(a.step(int32(i)), int32(i))
 		}
 	}
 	for i, r := range a.References {
@@ -135,9 +133,8 @@ func (a *Analysis) rewire() {
 		case a.paths[r.To] != nil || r.From != 0 && a.paths[r.From] != nil:
 		case r.From == 0:
 			a.addEdge(a.addSource(&Holder{Kind: Outside, Name: outside}), r.To, int32(i))
-		case parameters[r.From] != nil && a.name(int32(i)) == ".grad":
-			// A parameter has several holders, but its gradient can be dropped by itself.
-			hang(parameters[r.From].child(".grad"), int32(i))
+		case a.parameters[r.From] != nil && a.Objects[r.To].Class == trace.ObjectTensor && a.name(int32(i)) != "":
+			hang(a.step(int32(i)), int32(i))
 		default:
 			a.addEdge(r.From, r.To, int32(i))
 		}
@@ -168,7 +165,7 @@ func (a *Analysis) assign() {
 		default:
 			set := reachers[v]
 			if slices.Sort(set[:]); joints[set] == nil {
-				joints[set] = a.joint(set)
+				joints[set] = a.joint(reachers[v]) // named nearest first
 			}
 			a.holders[v] = joints[set]
 		}

@@ -94,6 +94,8 @@ func TestPathsAreWrittenAsTheProgramWould(t *testing.T) {
 	weight, parameter := h.tensor(h.object(norm, "._parameters", "dict", 1), `["weight"]`)
 	_, gradient := h.tensor(weight, ".grad")
 
+	_, hooked := h.tensor(h.object(h.object(weight, "._backward_hooks", "OrderedDict", 1), "[*]", "function", 0), ".mask")
+
 	frame := h.add(0, "", trace.ObjectScope, "fit", 0)
 	h.Objects[frame].Stack = h.define.Stack(0, h.define.Frame(trace.Frame{File: "a.py", Line: 1, User: true}))
 	h.refer(frame, "alias", norm)
@@ -108,7 +110,8 @@ func TestPathsAreWrittenAsTheProgramWould(t *testing.T) {
 
 	h.expect(t, map[int]string{
 		buffer: "model.norm.running_var", parameter: "model.parameters()[*]", gradient: "model.parameters()[*].grad",
-		local: "fit.<locals>.pair[1]", cached: "utils.CACHE[*]", linked: "last.previous.previous...",
+		hooked: "model.parameters()[*]._backward_hooks[*].mask",
+		local:  "fit.<locals>.pair[1]", cached: "utils.CACHE[*]", linked: "last.previous.previous...",
 	})
 }
 

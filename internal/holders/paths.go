@@ -64,6 +64,12 @@ func (p *Path) Containers() []*Path {
 // Variable returns the last name on the path: the variable or attribute that has the reference.
 func (p *Path) Variable() string {
 	for ; p.parent != nil; p = p.parent {
+		if _, local, found := strings.Cut(p.step, `.f_locals["`); found {
+			return strings.TrimSuffix(local, `"]`)
+		}
+		if p.parent.step == ".__closure__" || p.parent.step == ".__defaults__" {
+			return strings.Trim(p.step, `["]`)
+		}
 		if name := strings.TrimPrefix(p.step, "."); name != "" && (unicode.IsLetter(rune(name[0])) || name[0] == '_') {
 			return name
 		}
@@ -71,14 +77,15 @@ func (p *Path) Variable() string {
 	return ""
 }
 
-// Through reports whether an object on the way has one of these types.
-func (p *Path) Through(types ...string) bool {
+// TypesFrom returns the types of the objects from an earlier part of the path on, or of them all
+// if that is nil.
+func (p *Path) TypesFrom(earlier *Path) (types []string) {
 	for ; p != nil; p = p.parent {
-		if slices.Contains(types, p.Type) {
-			return true
+		if types = append(types, p.Type); p == earlier {
+			break
 		}
 	}
-	return false
+	return types
 }
 
 func (p *Path) child(step string) *Path {
@@ -126,7 +133,7 @@ func (p *Path) inRegistry(step string) *Path {
 // step returns the path through a reference from an outer object.
 func (a *Analysis) step(reference int32) *Path {
 	from := a.References[reference].From
-	path, step := a.paths[from], a.name(reference)
+	path, step := cmp.Or(a.paths[from], a.parameters[from]), a.name(reference)
 	if path.registry != "" && step != "" {
 		return path.inRegistry(step)
 	}
@@ -205,10 +212,16 @@ func (a *Analysis) spread(queue []int32) {
 	for next := 0; next < len(queue); next++ {
 		for _, reference := range a.graph.Out(queue[next]) {
 			to := a.References[reference].To
-			if a.paths[to] != nil || !a.isOuter(to) {
+			if a.paths[to] != nil || a.parameters[to] != nil {
 				continue
 			}
 			path, o := a.step(reference), &a.Objects[to]
+			if !a.isOuter(to) {
+				if path.isParameters && o.Class == trace.ObjectTensor && a.paths[queue[next]] != nil {
+					a.parameters[to], queue = path, append(queue, to)
+				}
+				continue
+			}
 			if path.Type == "" {
 				path.Type = a.defs.String(o.Name)
 			}

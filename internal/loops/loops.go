@@ -29,7 +29,9 @@ type line struct {
 	operator trace.StringID
 }
 
-func lineOf(e *trace.Event) line { return line{e.Kind, e.Stack, e.Name} }
+func lineOf(defs *live.Definitions, e *trace.Event) line {
+	return line{e.Kind, defs.Canonical(e.Stack), e.Name}
+}
 
 // Repeats reports whether an event is one that a Finder goes by.
 func Repeats(e *trace.Event) bool {
@@ -53,8 +55,8 @@ type Counter struct {
 }
 
 // Begins reports whether an event begins an iteration other than the first.
-func (c *Counter) Begins(e *trace.Event) bool {
-	if lineOf(e) != c.line || !Repeats(e) {
+func (c *Counter) Begins(defs *live.Definitions, e *trace.Event) bool {
+	if !Repeats(e) || lineOf(defs, e) != c.line {
 		return false
 	}
 	before := c.seen - c.skip
@@ -65,16 +67,24 @@ func (c *Counter) Begins(e *trace.Event) bool {
 // Finder collects one process's events.
 type Finder struct {
 	positions map[line][]int32
-	events    int32
+	// calls counts, for each line, the stacks with its lines: one for each module that it ran in.
+	calls  map[line]int
+	seen   map[line]bool
+	events int32
 }
 
 // Add notes an event that Repeats.
-func (f *Finder) Add(e *trace.Event) {
+func (f *Finder) Add(defs *live.Definitions, e *trace.Event) {
 	if f.positions == nil {
-		f.positions = map[line][]int32{}
+		f.positions, f.calls, f.seen = map[line][]int32{}, map[line]int{}, map[line]bool{}
 	}
-	f.positions[lineOf(e)] = append(f.positions[lineOf(e)], f.events)
+	at := lineOf(defs, e)
+	f.positions[at] = append(f.positions[at], f.events)
 	f.events++
+	if exact := (line{e.Kind, e.Stack, e.Name}); !f.seen[exact] {
+		f.seen[exact] = true
+		f.calls[at]++
+	}
 }
 
 // vote is what one line says of the loop.
@@ -94,7 +104,7 @@ func (f *Finder) Period(defs *live.Definitions) (Period, bool) {
 	var votes []vote
 	var widest float64
 	for at, positions := range f.positions {
-		if len(positions) < fewestIterations {
+		if len(positions) < fewestIterations || buildsModel(defs.Frames(at.stack)) {
 			continue
 		}
 		for _, every := range slices.Compact([]int{1, pattern(positions)}) {
@@ -120,10 +130,37 @@ func (f *Finder) Period(defs *live.Definitions) (Period, bool) {
 		voters = backward
 	}
 	iterations := mainLoop(voters, votes, defs)
+	if len(backward) == 0 && f.isOverLayers(votes, iterations, defs) {
+		return Period{}, false
+	}
 	// The loop's first line is where the least is in flight.
 	begins := votes[slices.IndexFunc(votes, func(v vote) bool { return v.iterations == iterations })]
 	begins.Backward = len(backward) > 0
 	return begins.Period, true
+}
+
+// buildsModel reports whether a stack is inside a library that makes, moves or loads a model,
+// whose loop over the weights is no loop of steps.
+func buildsModel(frames []trace.Frame) bool {
+	return slices.ContainsFunc(frames, func(f trace.Frame) bool {
+		return !f.User && slices.Contains([]string{"__init__", "_apply", "load", "load_file", "from_pretrained"}, f.Function)
+	})
+}
+
+// isOverLayers reports whether a loop is one forward pass: each iteration is in a module of its
+// own, and no line of it is outside every module.
+func (f *Finder) isOverLayers(votes []vote, iterations int, defs *live.Definitions) bool {
+	varies := false
+	for _, v := range votes {
+		if v.iterations != iterations {
+			continue
+		}
+		if defs.ModuleOf(v.line.stack) == 0 {
+			return false
+		}
+		varies = varies || f.calls[v.line] == len(f.positions[v.line])
+	}
+	return varies
 }
 
 // pattern returns how many of a line's events make an iteration: the shift at which the distances
@@ -196,17 +233,20 @@ func mainLoop(votes, all []vote, defs *live.Definitions) int {
 // conditional reports whether the rarer line is under an `if` inside the frequent line's loop,
 // and not in a loop around it. Where their stacks part, it is then indented the deeper.
 func conditional(rare, frequent vote, defs *live.Definitions) bool {
-	if rare.line.stack == frequent.line.stack {
-		return false
-	}
 	a, b := defs.Frames(rare.line.stack), defs.Frames(frequent.line.stack)
 	for i := range min(len(a), len(b)) {
-		if a[i] != b[i] {
-			sameFunction := a[i].File == b[i].File && a[i].Function == b[i].Function
-			return sameFunction && a[i].Source != "" && indentation(a[i].Source) > indentation(b[i].Source)
+		if a[i].File != b[i].File || a[i].Function != b[i].Function {
+			break
+		}
+		if deeper := indentation(a[i].Source) - indentation(b[i].Source); a[i].Line != b[i].Line {
+			if deeper != 0 {
+				return deeper > 0
+			}
+			break
 		}
 	}
-	return false
+	// The `if` or the loop is in a function that they call. A loop runs a fixed number of times, or many.
+	return frequent.iterations%rare.iterations != 0 && frequent.iterations < 3*rare.iterations
 }
 
 func indentation(source string) int { return len(source) - len(strings.TrimLeft(source, " \t")) }

@@ -21,7 +21,8 @@ func (p *program) Write(e trace.Event) { p.state.Apply(&e) }
 func (p *program) run(times int, lines ...string) {
 	for range times {
 		for _, source := range lines {
-			e := trace.Event{Kind: trace.KindAlloc, Stack: p.define.Stack(0, p.define.Frame(trace.Frame{Source: source, User: true}))}
+			frame := trace.Frame{Line: int(p.define.String(source)), Source: source, User: true}
+			e := trace.Event{Kind: trace.KindAlloc, Stack: p.define.Stack(0, p.define.Frame(frame))}
 			if strings.Contains(source, "backward") {
 				e.Kind = trace.KindBackward
 			}
@@ -42,9 +43,10 @@ func TestIterations(t *testing.T) {
 			p.run(1, " load")
 			p.run(2+rand.New(rand.NewPCG(uint64(step), 0)).IntN(9), "  a", "  b")
 		}},
-		"a log every other step": {20, func(p *program, step int) { p.run(1, " a", " b"); p.run(step%2, "  log") }},
-		"a few epochs":           {20, func(p *program, step int) { p.run(1, "  a", "  b"); p.run(step%5/4, " shuffle") }},
-		"two backward passes":    {20, func(p *program, _ int) { p.run(1, " a", " x.backward()", " b", " y.backward()") }},
+		"a log every other step":           {20, func(p *program, step int) { p.run(1, " a", " b"); p.run(step%2, "  log") }},
+		"a layer that is skipped at times": {20, func(p *program, step int) { p.run(1, " a"); p.run(0b1011010011101001101>>step&1, " call") }},
+		"a few epochs":                     {20, func(p *program, step int) { p.run(1, "  a", "  b"); p.run(step%5/4, " shuffle") }},
+		"two backward passes":              {20, func(p *program, _ int) { p.run(1, " a", " x.backward()", " b", " y.backward()") }},
 		"one backward line twice": {20, func(p *program, _ int) {
 			p.run(1, " load")
 			p.run(2, "  a", "  x.backward()")
@@ -59,12 +61,12 @@ func TestIterations(t *testing.T) {
 		}
 		var finder Finder
 		for i := range p.events {
-			finder.Add(&p.events[i])
+			finder.Add(&p.state.Definitions, &p.events[i])
 		}
 		period, found := finder.Period(&p.state.Definitions)
 		counter, got := Counter{Period: period}, 1
 		for i := range p.events {
-			if found && counter.Begins(&p.events[i]) {
+			if found && counter.Begins(&p.state.Definitions, &p.events[i]) {
 				got++
 			}
 		}
@@ -80,9 +82,33 @@ func TestStraightCodeHasNoPeriod(t *testing.T) {
 	p.run(2, "a", "b", "c")
 	var finder Finder
 	for i := range p.events {
-		finder.Add(&p.events[i])
+		finder.Add(&p.state.Definitions, &p.events[i])
 	}
 	if _, found := finder.Period(&p.state.Definitions); found {
 		t.Error("found a period")
+	}
+}
+
+func TestOneForwardPassHasNoPeriod(t *testing.T) {
+	for passes, want := range map[int]bool{1: false, 10: true} {
+		p := &program{}
+		p.define = trace.NewDefiner(p)
+		var finder Finder
+		allocate := func(stack trace.StackID) {
+			finder.Add(&p.state.Definitions, &trace.Event{Kind: trace.KindAlloc, Stack: stack})
+		}
+		for range 20 {
+			allocate(p.define.Stack(0, p.define.Frame(trace.Frame{File: "linear.py", Function: "__init__"})))
+		}
+		model := p.define.Stack(0, p.define.Frame(trace.Frame{Line: 1, Module: 100}))
+		for range passes {
+			for layer := range uint64(20) {
+				allocate(p.define.Stack(model, p.define.Frame(trace.Frame{Line: 2, Module: layer + 1})))
+				allocate(p.define.Stack(model, p.define.Frame(trace.Frame{Line: 3})))
+			}
+		}
+		if period, found := finder.Period(&p.state.Definitions); found != want {
+			t.Errorf("%d passes: got %+v, %v", passes, period, found)
+		}
 	}
 }

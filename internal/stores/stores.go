@@ -20,6 +20,12 @@ func Matches(line string) bool {
 	return anyStore.MatchString(line) && !strings.HasPrefix(strings.TrimSpace(line), "#")
 }
 
+var conversion = regexp.MustCompile(`\.(?:item|tolist|detach)\(\)|\b(?:float|int|str|len)\(`)
+
+// Converts reports whether a line takes a value out of its tensor or graph, which makes it the
+// less likely of two to be at fault.
+func Converts(line string) bool { return conversion.MatchString(line) }
+
 // Strength says how surely a line is what makes a variable or attribute grow.
 type Strength int
 
