@@ -66,8 +66,8 @@ func holderAdvice(c *cause) string {
 		return "a suspended generator keeps its locals: run it to its end, or .close() it"
 	case slices.Contains(types, "function"):
 		return "a kept function keeps the variables that it closes over: give it a number from .item() rather than the tensor"
-	case container.String() == "Out" || container.String() == "_oh":
-		return "the notebook keeps every cell's result: end the cell with a semicolon, or clear them with %reset -f out"
+	case container.String() == "Out":
+		return "the notebook keeps every cell's result: end the cell with a semicolon; %xdel frees one result, and %reset -f out all"
 	}
 	return ""
 }

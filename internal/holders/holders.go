@@ -123,9 +123,21 @@ func (a *Analysis) rewire() {
 		}
 		a.addEdge(vertices[path], a.References[reference].To, reference)
 	}
+	var mirrors []int32
 	for i, r := range a.References {
-		if r.From != 0 && a.paths[r.From] != nil && a.paths[r.To] == nil {
-			hang(a.step(int32(i)), int32(i))
+		if r.From == 0 || a.paths[r.From] == nil || a.paths[r.To] != nil {
+			continue
+		}
+		if path := a.step(int32(i)); path.isMirror {
+			mirrors = append(mirrors, int32(i))
+		} else {
+			hang(path, int32(i))
+		}
+	}
+	if len(mirrors) > 0 {
+		shell := a.addSource(&Holder{Kind: Outside, Name: "(IPython)"})
+		for _, reference := range mirrors {
+			a.addEdge(shell, a.References[reference].To, reference)
 		}
 	}
 	for i, r := range a.References {

@@ -115,6 +115,16 @@ func TestPathsAreWrittenAsTheProgramWould(t *testing.T) {
 	})
 }
 
+func TestANotebookIsNamedAsItsUserKnowsIt(t *testing.T) {
+	h := newHeap()
+	out := h.object(h.main, "_oh", "dict", 1)
+	h.refer(h.main, "Out", out)
+	result, block := h.tensor(h.object(h.object(h.main, "shell", "Shell", 0), ".user_ns_hidden", "dict", 99), "[*]")
+	h.refer(h.main, "_", result)
+	h.refer(out, "[*]", result)
+	h.expect(t, map[int]string{block: "_ and Out[*] and (IPython)"})
+}
+
 func TestWhatTheRootDoesNotReach(t *testing.T) {
 	h := newHeap()
 	grid, inGraph := h.tensor(nowhere, "")

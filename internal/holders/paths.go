@@ -30,6 +30,7 @@ type Path struct {
 	registry     string // "_modules", "_parameters" or "_buffers", if this is that dict of a module
 	model        *Path  // the outermost module on the way
 	isParameters bool
+	isMirror     bool // it goes through IPython's own copy of a reference that the user knows by another name
 }
 
 const (
@@ -41,6 +42,8 @@ const (
 	andSoOn      = "..."
 	parametersOf = ".parameters()"
 )
+
+var notebookMirrors = []string{".user_ns_hidden", ".displayhook", ".last_execution_result"}
 
 func (p *Path) String() string {
 	if p.parent == nil {
@@ -101,6 +104,7 @@ func (p *Path) child(step string) *Path {
 			p.children = map[string]*Path{}
 		}
 		next = &Path{Scope: p.Scope, Frame: p.Frame, OfUser: p.OfUser, parent: p, step: step, depth: p.depth + 1}
+		next.isMirror = p.isMirror || slices.Contains(notebookMirrors, step)
 		p.children[step] = next
 	}
 	return next
@@ -210,7 +214,7 @@ func (a *Analysis) nameOuter() {
 
 func (a *Analysis) spread(queue []int32) {
 	for next := 0; next < len(queue); next++ {
-		for _, reference := range a.graph.Out(queue[next]) {
+		for _, reference := range a.publicFirst(queue[next]) {
 			to := a.References[reference].To
 			if a.paths[to] != nil || a.parameters[to] != nil {
 				continue
@@ -237,6 +241,22 @@ func (a *Analysis) spread(queue []int32) {
 			queue = append(queue, to)
 		}
 	}
+}
+
+// publicFirst returns a vertex's references, with a scope's private names last: `Out` before `_oh`.
+func (a *Analysis) publicFirst(v int32) []int32 {
+	if a.Objects[v].Class != trace.ObjectScope {
+		return a.graph.Out(v)
+	}
+	var public, private []int32
+	for _, reference := range a.graph.Out(v) {
+		if strings.HasPrefix(a.name(reference), "_") {
+			private = append(private, reference)
+		} else {
+			public = append(public, reference)
+		}
+	}
+	return append(public, private...)
 }
 
 func (a *Analysis) hasAttributes(v int32) bool {
