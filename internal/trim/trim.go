@@ -75,6 +75,7 @@ func (w *window) copy(ctx context.Context, t *analyze.Trace, sink trace.Sink) er
 	} else if !w.end.Ended {
 		sink.Write(trace.Event{Kind: trace.KindNotice, Time: w.to, Text: "this is a copy of a trace that had no end"})
 	}
-	sink.Write(trace.Event{Kind: trace.KindEnd, Time: w.to})
+	// Times are stored in whole microseconds, and the window's end must not fall outside the trace.
+	sink.Write(trace.Event{Kind: trace.KindEnd, Time: w.to + time.Microsecond - 1})
 	return err
 }

@@ -79,7 +79,7 @@ func TestWindowGivesTheSameAttribution(t *testing.T) {
 	whole := open(t, tracetest.WriteFile(t, events))
 	end := events[len(events)-1].Time
 	// Windows of every phase: they begin and end inside steps, inside censuses, and before any role.
-	const width = 150 * time.Microsecond
+	const width = 150*time.Microsecond + 500*time.Nanosecond
 	for from := time.Duration(0); from+width < end; from += 193 * time.Microsecond {
 		part := open(t, trimmed(t, whole, trim.Options{From: from.String(), To: (from + width).String()}).Output)
 		for _, at := range []time.Duration{from, from + width/2, from + width} {
