@@ -19,7 +19,7 @@ type Examiner struct {
 // Observe is an analyze.Observer. It never fails.
 func (x *Examiner) Observe(e *trace.Event, s *live.State) error {
 	x.log.Observe(e, s)
-	if e.Kind == trace.KindOOM && !e.Restated && e.Requested > 0 {
+	if requests.IsOOM(e, s) {
 		if x.failed == nil {
 			x.failed = map[deviceKey]Request{}
 		}

@@ -192,12 +192,17 @@ func TestDropInALoopInsideOneStep(t *testing.T) {
 }
 
 func TestHostTraceIsAnEstimate(t *testing.T) {
-	replay := ask(t, open(t, []trace.Event{
+	opened := open(t, []trace.Event{
 		trace.Process{PID: 7, Source: trace.SourcePyTorch}.Event(1, 0),
 		{Kind: trace.KindAlloc, Process: 1, ID: 64, Bytes: 4 * mib, Requested: 4 * mib},
 		{Kind: trace.KindAlloc, Process: 1, ID: 1 << 30, Bytes: 100, Requested: 100},
 		{Kind: trace.KindAlloc, Process: 1, ID: 1 << 31, Bytes: 90 * mib, Requested: 90 * mib, Flags: trace.AllocShared},
-	}), whatif.Question{})
+		{Kind: trace.KindOOM, Process: 1, Requested: 1 << 60},
+	})
+	if anatomies, err := whatif.Dissect(t.Context(), opened, analyze.Filter{}); len(anatomies) > 0 || err != nil {
+		t.Errorf("malloc's refusal is dissected as a card's: %+v, %v", anatomies, err)
+	}
+	replay := ask(t, opened, whatif.Question{})
 	if want := (whatif.Usage{PeakLive: 4*mib + 512, PeakReserved: 22 * mib, Segments: 2}); replay.Usage != want || !replay.Estimate || replay.Device != trace.CPU {
 		t.Errorf("replay %+v, want %+v", replay, want)
 	}

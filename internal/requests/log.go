@@ -87,7 +87,7 @@ func (l *Log) Find(process trace.ProcessID, device trace.Device) *Sequence {
 func (l *Log) Observe(e *trace.Event, s *live.State) {
 	switch e.Kind {
 	case trace.KindAlloc, trace.KindFree, trace.KindReclaim, trace.KindSegmentAlloc, trace.KindSegmentFree, trace.KindOOM:
-		if l.Host || e.Device != trace.CPU || s.Last.Memory.Cached || e.Kind == trace.KindOOM {
+		if l.Host || e.Device != trace.CPU || s.Last.Memory.Cached || IsOOM(e, s) {
 			l.sequence(e, s).observe(e, s, l.Drop)
 		}
 	case trace.KindSample:
@@ -109,6 +109,13 @@ func (l *Log) Observe(e *trace.Event, s *live.State) {
 		}
 	default:
 	}
+}
+
+// IsOOM reports whether an event is a request that a caching allocator failed. One that malloc
+// refused is not: it has no card and no cache to dissect.
+func IsOOM(e *trace.Event, s *live.State) bool {
+	return e.Kind == trace.KindOOM && !e.Restated && e.Requested > 0 &&
+		(e.Device != trace.CPU || s.Last.Process.Info.Source == trace.SourceEngine)
 }
 
 func (l *Log) sequence(e *trace.Event, s *live.State) *Sequence {
@@ -256,7 +263,7 @@ func (q *Sequence) end(do action, number int64) {
 }
 
 func (q *Sequence) fail(e *trace.Event, s *live.State) {
-	if e.Restated || e.Requested <= 0 {
+	if !IsOOM(e, s) {
 		return
 	}
 	q.relieving = false // a replay that fails here empties its own cache
