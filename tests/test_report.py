@@ -70,7 +70,7 @@ def test_findings_come_first_with_their_source_and_path(report):
     page = report(PAIR[0])
     assert page.locator("h2").first.inner_text() == "Findings"
     finding = page.locator(".finding.problem").first
-    expect(finding.locator(".source code", has_text="loss = model(samples) ** 2")).to_be_visible()
+    expect(finding.locator(".source code", has_text="history.append(loss)")).to_be_visible()
     expect(finding.locator(".path")).to_contain_text("history")
 
 
@@ -148,7 +148,9 @@ def test_a_pair_has_its_diff_and_every_view(report):
     page = report(*PAIR)
     expect(page.locator("header .verdict")).to_have_text(analyze("diff", *PAIR)["summary"])
     expect(page.locator("#environment tr.flagged").first).to_contain_text("MALLOC_MMAP_THRESHOLD_")
-    pictures = [page.locator("canvas").first.evaluate("canvas => canvas.toDataURL()") for _ in show_every_view(page)]
+    pictures = [
+        page.locator("canvas").evaluate_all("all => all.map(c => c.toDataURL()).join()") for _ in show_every_view(page)
+    ]
     assert len(set(pictures)) == len(pictures) > 8
 
 
