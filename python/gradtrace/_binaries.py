@@ -16,6 +16,5 @@ def find(name: str) -> Path:
         if found := shutil.which(name, path=folder):
             return Path(found)
     raise FileNotFoundError(
-        f"gradtrace has no {name} program in {folders[-1]}: "
-        "run `make build` in a checkout, or install gradtrace again"
+        f"gradtrace has no {name} program in {folders[-1]}: run `make build` in a checkout, or install gradtrace again"
     )
