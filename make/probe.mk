@@ -1,7 +1,7 @@
 # The PyTorch probe: its checks, and what it costs a job.
 
 PROBE_CHECKS ?= $(or $(GRADTRACE_DEV_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gradtrace-dev)/probe-checks
-PROBE_TESTS = tests/test_probe_features.py tests/test_record_guest.py tests/test_record_trees.py tests/test_api.py
+PROBE_TESTS = tests/test_probe_census.py tests/test_probe_features.py tests/test_record_guest.py tests/test_record_trees.py tests/test_api.py
 
 .PHONY: demo-torch lint-probe test-asan bench-record
 

@@ -76,6 +76,12 @@ SOURCE = """
     garbage = [tensor(19)]
     garbage.append(garbage)
     del garbage
+
+    def hook_on_itself():
+        hidden = tensor(20).requires_grad_().clone()
+        hidden.register_hook(lambda gradient: gradient * hidden)
+
+    hook_on_itself()
 """
 
 
@@ -109,6 +115,7 @@ def holders(record):
         (17, ["first", "second"]),
         (18, ['größe["naïve"]']),
         (19, ["cycle"]),
+        (40, ["cycle"]),  # the leaf and its clone
     ],
 )
 def test_holder(holders, number, words):

@@ -11,7 +11,8 @@ import pytest
 from conftest import ONE_THREAD, RECORD, analyze, run
 
 SEMANTICS = """
-    import gc, inspect, json, sys, weakref
+    import gc, inspect, sys, weakref
+    print(sys.path)
     import torch
     from torch import nn
 
@@ -48,7 +49,7 @@ SEMANTICS = """
     except RuntimeError as error:
         print("modified by an inplace operation" in str(error))
     print(torch.func.grad(lambda v: v.sin().sum())(torch.ones(2)))
-    print(sys.stdin.read().upper(), sys.argv[1:], sys.path, sys.modules["sitecustomize"].MINE)
+    print(sys.stdin.read().upper(), sys.argv[1:], sys.modules["sitecustomize"].MINE)
     print("to standard error", file=sys.stderr)
     sys.exit(7)
 """
@@ -118,3 +119,42 @@ def test_a_terminal_and_its_ctrl_c_are_the_jobs(probe, tmp_path):
     read_until(b"KeyboardInterrupt")
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGINT
     assert analyze("attribute", tmp_path / "trace.arrow", "--at", "end")["devices"][0]["live_bytes"] == 4000
+
+
+@pytest.mark.probe
+def test_threads_that_train_fork_and_drop_graphs_during_censuses(record):
+    source = """
+        import gc, os, queue, sys, threading, torch
+        sys.setswitchinterval(1e-5)
+        handed, shared = queue.Queue(), torch.ones(8, requires_grad=True).exp()
+
+        def train():
+            model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh(), torch.nn.Linear(8, 8))
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+            for _ in range(300):
+                model(torch.ones(2, 8)).sum().backward()
+                optimizer.step()
+                handed.put(model(shared * 2).sum())
+            handed.put(None)
+
+        def drop():
+            while handed.get() is not None:
+                pass
+
+        threads = [threading.Thread(target=work) for work in (train, drop) * 3]
+        for thread in threads:
+            thread.start()
+        while any(thread.is_alive() for thread in threads):
+            sys.modules["_gradtrace_probe"].take_census()
+            if (pid := os.fork()) == 0:
+                del shared
+                os._exit(0)
+            assert os.waitpid(pid, 0)[1] == 0
+        gc.collect()
+    """
+    result = analyze("attribute", record(source).trace, "--at", "end")
+    assert not result.get("warnings")
+    assert [(owner["name"], owner["bytes"]) for owner in result["devices"][0]["owners"]] == [
+        ("AccumulateGrad", 32),
+        ("ExpBackward0", 32),
+    ]

@@ -157,6 +157,10 @@ class Census {
       auto* tensor = static_cast<TensorImpl*>(vertex.address);
       is = ObjectClass::tensor;
       record.bytes = tensor->numel_ * tensor->data_type_.itemsize();
+    } else if (auto* array = static_cast<NumPyArray*>(vertex.address);
+               vertex.sort == Sort::array && array->tensor_below()) {
+      is = ObjectClass::tensor;  // a small one keeps a large block, as any view does
+      record.bytes = array->size() * array->tensor_below()->data_type_.itemsize();
     } else if (vertex.sort == Sort::node) {
       is = ObjectClass::node;
       record.ref = nodes.watch_of(static_cast<Node*>(vertex.address))->id;

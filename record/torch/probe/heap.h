@@ -11,6 +11,7 @@
 
 #include "cpu_feed.h"
 #include "nodes.h"
+#include "numpy_array.h"
 
 namespace gradtrace {
 
@@ -135,6 +136,7 @@ class Heap {
       visit(".grad", vertex_of(grad_of(tensor)));
       visit("._base", vertex_of(base_of(tensor)));
       each_part(tensor, [&](TensorImpl* part) { visit("", vertex_of(part)); });
+      each_tensor_hook(autograd_of(tensor), visit);
     } else if (vertices[v].sort == Sort::node) {
       each_node_reference(static_cast<Node*>(address), visit);
     } else if (vertices[v].sort == Sort::storage) {
@@ -181,28 +183,28 @@ class Heap {
                        [](PyObject* element) { return !element || is_atom(element); });
   }
 
-  // The start of NumPy's array and dtype, the same in NumPy 1 and 2.
-  struct NumPyType {
-    PyObject_HEAD PyTypeObject* scalar;
-    char kind;
-  };
-  struct NumPyArray {
-    PyObject_HEAD PyObject** data;
-    int dimensions;
-    Py_ssize_t *shape, *strides;
-    PyObject* base;
-    NumPyType* type;
-    int flags;
-  };
+  template <class Visit>
+  void each_array_reference(const NumPyArray* array, Visit& visit) {
+    visit(array->tensor_below() ? "._base" : ".base", vertex_of(array->base));
+    if (!array->holds_objects()) return;
+    for (Py_ssize_t i = 0, count = array->size(); i < count; i++) visit("[*]", vertex_of(array->data[i]));
+  }
+
+  // The same dict of hooks is held by a tensor's wrapper, by the tensor and by its node.
+  template <class Hook, class AnyHook, class Visit>
+  void visit_python_hook(const std::unique_ptr<AnyHook>& any, std::string_view type_name, Visit& visit) {
+    AnyHook* hook = any.get();  // PyTorch does not export these types' RTTI, so they go by name
+    if (hook && contains(typeid(*hook).name(), type_name)) visit(".hooks", vertex_of(static_cast<Hook*>(hook)->dict));
+  }
 
   template <class Visit>
-  void each_array_reference(NumPyArray* array, Visit& visit) {
-    constexpr int kOwnsData = 4;
-    visit(".base", vertex_of(array->base));
-    if (!array->type || array->type->kind != 'O' || !(array->flags & kOwnsData)) return;
-    Py_ssize_t count = 1;
-    for (int i = 0; i < array->dimensions; i++) count *= array->shape[i];
-    for (Py_ssize_t i = 0; i < count; i++) visit("[*]", vertex_of(array->data[i]));
+  void each_tensor_hook(AutogradMeta* meta, Visit& visit) {
+    using namespace torch::autograd;
+    if (!meta) return;
+    for (const auto& hook : meta->hooks_)
+      visit_python_hook<PyFunctionTensorPreHook>(hook, "PyFunctionTensorPreHook", visit);
+    visit_python_hook<PyFunctionTensorPostAccGradHooks>(meta->post_acc_grad_hooks_, "PyFunctionTensorPostAccGradHooks",
+                                                        visit);
   }
 
   template <class Visit>
@@ -221,16 +223,11 @@ class Heap {
     });
     each_lasting(node,
                  [&](std::string_view name, TensorImpl* tensor) { visit(Text() << "." << name, vertex_of(tensor)); });
-    auto python_hooks = [&](auto* wanted, std::string_view name, const auto& hooks) {
-      using Hook = std::remove_pointer_t<decltype(wanted)>;
-      for (const auto& any : hooks) {
-        auto* hook = any.get();
-        if (hook && contains(typeid(*hook).name(), name)) visit(".hooks", vertex_of(static_cast<Hook*>(hook)->dict));
-      }
-    };
-    python_hooks(static_cast<PyFunctionPreHook*>(nullptr), "PyFunctionPreHook", node->pre_hooks_);
-    python_hooks(static_cast<PyFunctionTensorPreHook*>(nullptr), "PyFunctionTensorPreHook", node->tensor_pre_hooks_);
-    python_hooks(static_cast<PyFunctionPostHook*>(nullptr), "PyFunctionPostHook", node->post_hooks_);
+    for (const auto& hook : node->pre_hooks_) visit_python_hook<PyFunctionPreHook>(hook, "PyFunctionPreHook", visit);
+    for (const auto& hook : node->post_hooks_) visit_python_hook<PyFunctionPostHook>(hook, "PyFunctionPostHook", visit);
+    for (const auto& hook : node->tensor_pre_hooks_) {
+      visit_python_hook<PyFunctionTensorPreHook>(hook, "PyFunctionTensorPreHook", visit);
+    }
   }
 
   Index add(void* address, Sort sort, uint64_t key = 0) {
@@ -280,9 +277,7 @@ class Heap {
     if (PyType_IsSubtype(type, known.storage)) sort = Sort::storage;
     if (PyType_IsSubtype(type, known.module)) sort = Sort::module;
     if (PyType_IsSubtype(type, known.optimizer)) sort = Sort::optimizer;
-    for (PyTypeObject* base = type; base; base = base->tp_base) {
-      if (!strcmp(base->tp_name, "numpy.ndarray")) sort = Sort::array;
-    }
+    if (NumPyArray::is_type(type)) sort = Sort::array;
     return sorts_[key_of(type)] = sort;
   }
 
