@@ -127,8 +127,10 @@ func (t *tracer) outOfMemory(err *alloc.OutOfMemoryError) {
 	if !t.on() {
 		return
 	}
+	// On the CPU the capacity stands for the device. A card's own free memory tells a reader
+	// whether the capacity or the card was the limit.
 	free := err.Free
-	if err.Capacity == 0 {
+	if t.engine.config.Device != trace.CPU {
 		free = t.engine.backend.Available()
 	}
 	t.recorder.Sample()

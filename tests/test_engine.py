@@ -152,10 +152,22 @@ def test_graph_cycle_keeps_what_its_twin_keeps(workload, record):
     assert not problems(workload("graph-cycle", "--scale", "0.02", "--fixed")[0])
 
 
-def test_cuda_context_samples_around_each_stage(workload, tmp_path):
-    assert run(ROOT / "engine/cuda/testdata/build_fakes", tmp_path).returncode == 0
+@pytest.fixture(scope="module")
+def fake_card(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fake_card")
+    assert run(ROOT / "engine/cuda/testdata/build_fakes", folder).returncode == 0
+    return {"LD_LIBRARY_PATH": str(folder)}
+
+
+def test_a_capacity_below_the_cards_is_not_taken_for_someone_elses_memory(workload, fake_card):
+    trace, _ = workload("embedding-oom", "--scale", "0.01", "--device", "cuda", status=1, env=fake_card)
+    (oom,) = analyze("attribute", trace, "--at", "oom")["ooms"]
+    assert oom["verdict"] == "true-peak"
+
+
+def test_cuda_context_samples_around_each_stage(workload, fake_card):
     for options, taken in (([], 128 * MIB), (["--fixed"], 16 * MIB)):  # by the fake, as CUDA_MODULE_LOADING says
-        trace, _ = workload("cuda-context", "--device", "cuda", *options, env={"LD_LIBRARY_PATH": str(tmp_path)})
+        trace, _ = workload("cuda-context", "--device", "cuda", *options, env=fake_card)
         samples, began = {}, 0
         for row in read_rows(trace):
             if row["kind"] == "mark":
