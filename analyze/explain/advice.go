@@ -20,6 +20,8 @@ func (in *inquiry) advise(f *analyze.Finding, c *cause, t total, bound *holders.
 		return cycleAdvice(f.Path)
 	case f.Kind == analyze.PythonCycle:
 		return garbageAdvice(f.Path)
+	case f.Kind == analyze.PinnedView && t.nodes > 0:
+		return "a slice keeps the whole of the tensor that it came from, and its graph: store slice.detach().clone()"
 	case f.Kind == analyze.PinnedView:
 		return "a slice keeps the whole of the tensor that it came from, even after .detach() or .numpy(): store slice.clone()"
 	}
@@ -27,6 +29,8 @@ func (in *inquiry) advise(f *analyze.Finding, c *cause, t total, bound *holders.
 		return advice
 	}
 	switch {
+	case f.Kind == analyze.RetainedGraph && c.isHeldDirectly() && c.lead().BytesPerStep >= tensorRate:
+		return in.graphAdvice(c) + ". The tensors themselves are most of it, so keep only the few, or the numbers, that are needed"
 	case f.Kind == analyze.RetainedGraph:
 		return in.graphAdvice(c)
 	case t.shape == analyze.Resized:
@@ -116,7 +120,7 @@ func cycleAdvice(cycle []analyze.Link) string {
 	case has(func(l analyze.Link) bool { return live.IsAccumulateGrad(l.Label) }):
 		return "this line writes into a leaf a value that was computed from it: write .detach() of the value, or write under torch.no_grad()" + forGood
 	}
-	return "this line writes into a tensor a value that was computed from it: build a new tensor instead (torch.cat, torch.where), or write into a .clone()" + forGood
+	return "this line writes into a tensor a value that was computed from it: write .detach() of the value, or if gradients must flow build a new tensor (torch.cat, torch.where)" + forGood
 }
 
 func garbageAdvice(cycle []analyze.Link) string {

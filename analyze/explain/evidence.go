@@ -76,6 +76,12 @@ func (c *cause) isViews() bool {
 	return held > 0 && visible*viewShare <= held
 }
 
+// isHeldDirectly reports whether the largest part of the cause is tensors that no node keeps.
+func (c *cause) isHeldDirectly() bool {
+	lead := c.lead()
+	return !lead.nodes && len(lead.vertices) > 0 && lead.seen.Keeper(lead.vertices[0]) == nil
+}
+
 func (c *cause) visibility() (held, visible int64) {
 	for _, s := range c.suspects {
 		for _, v := range s.vertices {

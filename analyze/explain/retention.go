@@ -38,10 +38,10 @@ func (c *cause) findingKind(t total) analyze.FindingKind {
 		return analyze.GraphCycle
 	case kind == holders.PythonCycle:
 		return analyze.PythonCycle
-	case t.nodes > 0 && (t.shape != analyze.Flat || !c.isViews()):
-		return analyze.RetainedGraph
-	case c.isViews():
+	case c.isViews() && (t.nodes == 0 || c.isHeldDirectly() && t.bytes >= mib): // detaching would not free them
 		return analyze.PinnedView
+	case t.nodes > 0:
+		return analyze.RetainedGraph
 	}
 	return analyze.RetainedTensor
 }

@@ -258,7 +258,7 @@ func (a *Analysis) Keeper(block int) (way []live.Reference) {
 				case a.paths[from] != nil:
 				case a.Objects[from].Class != trace.ObjectNode:
 					next = append(next, longer)
-				case way == nil || a.Objects[from].Ref < a.Objects[way[0].From].Ref:
+				case way == nil || a.claim(from) < a.claim(way[0].From):
 					way = longer
 				}
 			}
@@ -266,6 +266,15 @@ func (a *Analysis) Keeper(block int) (way []live.Reference) {
 		level = next
 	}
 	return way
+}
+
+// claim orders nodes as ownership does: the oldest first, AccumulateGrad last.
+func (a *Analysis) claim(node int32) uint64 {
+	o := &a.Objects[node]
+	if live.IsAccumulateGrad(a.defs.String(o.Name)) {
+		return o.Ref | 1<<63
+	}
+	return o.Ref
 }
 
 // Visible returns how many of a block's bytes its tensors can address. A view's base does not

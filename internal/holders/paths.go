@@ -95,7 +95,7 @@ func (p *Path) child(step string) *Path {
 	switch {
 	case step == "" || p.step == andSoOn:
 		return p
-	case p.depth == deepestPath, step[0] == '.' && step == p.step && p.parent.step == step: // a linked list
+	case p.depth == deepestPath, step[0] == '.' && p.depth > 1 && step == p.step && p.parent.step == step: // a linked list
 		step = andSoOn
 	}
 	next := p.children[step]
