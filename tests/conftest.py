@@ -37,6 +37,11 @@ def problems(*traces):
     return [finding for finding in analyze("explain", *traces)["findings"] or [] if finding["severity"] == "problem"]
 
 
+def warnings(result):
+    """Returns an answer's warnings, but for the one that the address sanitizer's own malloc brings."""
+    return [warning for warning in result.get("warnings") or [] if "malloc of glibc" not in warning]
+
+
 def read_rows(trace):
     """Returns a trace's events as pyarrow reads them, with each `name` spelled out and no checkpoint's rows."""
     rows = pyarrow.ipc.open_file(trace).read_all().to_pylist()

@@ -3,7 +3,7 @@
 import collections
 
 import pytest
-from conftest import ROOT, analyze
+from conftest import ROOT, analyze, warnings
 
 pytestmark = pytest.mark.probe
 UNIT = 64 * 64 * 4
@@ -16,7 +16,7 @@ def owned(record):
 
     def owned(moment):
         result = analyze("attribute", recorded.trace, "--at", f"step:{recorded.printed[moment]}")
-        assert not result.get("warnings")
+        assert not warnings(result)
         totals = collections.Counter()
         for owner in result["devices"][0]["owners"]:
             if owner["name"] != "0":  # the leaf and its gradient

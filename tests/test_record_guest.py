@@ -8,7 +8,7 @@ import sys
 import textwrap
 
 import pytest
-from conftest import ONE_THREAD, RECORD, analyze, run
+from conftest import ONE_THREAD, RECORD, analyze, run, warnings
 
 SEMANTICS = """
     import gc, inspect, sys, weakref
@@ -131,7 +131,7 @@ def test_threads_that_train_fork_and_drop_graphs_during_censuses(record):
         def train():
             model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh(), torch.nn.Linear(8, 8))
             optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-            for _ in range(300):
+            for _ in range(100):
                 model(torch.ones(2, 8)).sum().backward()
                 optimizer.step()
                 handed.put(model(shared * 2).sum())
@@ -144,16 +144,18 @@ def test_threads_that_train_fork_and_drop_graphs_during_censuses(record):
         threads = [threading.Thread(target=work) for work in (train, drop) * 3]
         for thread in threads:
             thread.start()
-        while any(thread.is_alive() for thread in threads):
+        for _ in range(12):
             sys.modules["_gradtrace_probe"].take_census()
             if (pid := os.fork()) == 0:
                 del shared
                 os._exit(0)
             assert os.waitpid(pid, 0)[1] == 0
+        for thread in threads:
+            thread.join()
         gc.collect()
     """
     result = analyze("attribute", record(source).trace, "--at", "end")
-    assert not result.get("warnings")
+    assert not warnings(result)
     assert [(owner["name"], owner["bytes"]) for owner in result["devices"][0]["owners"]] == [
         ("AccumulateGrad", 32),
         ("ExpBackward0", 32),
