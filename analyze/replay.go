@@ -16,7 +16,7 @@ import (
 // without step events it is also given the inferred ones.
 type Observer func(e *trace.Event, s *live.State) error
 
-// ErrStop, from an Observer, ends a replay early and without an error.
+// ErrStop is what an Observer returns to end a replay early and without an error.
 var ErrStop = errors.New("stop the replay")
 
 // Replay applies every event in order, and returns the state after the last. The observer may be

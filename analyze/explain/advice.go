@@ -93,6 +93,8 @@ func (in *inquiry) graphAdvice(c *cause) string {
 	}
 	isChain := slices.ContainsFunc(c.lead().blamed, func(h *holders.Holder) bool { return h.Kind == holders.Reference && c.lead().container(h) == nil })
 	switch {
+	case released == 0 && kept == 0 && len(in.Differentiated) > 0:
+		return "these graphs never see a backward pass: run this code under torch.no_grad(), or .detach() what is kept; model.eval() does not turn autograd off"
 	case released == 0 && kept == 0:
 		return "these graphs never see a backward pass: run this code under torch.no_grad(); model.eval() does not turn autograd off"
 	case kept > released:

@@ -79,7 +79,13 @@ func (c *cause) isViews() bool {
 // isHeldDirectly reports whether the largest part of the cause is tensors that no node keeps.
 func (c *cause) isHeldDirectly() bool {
 	lead := c.lead()
-	return !lead.nodes && len(lead.vertices) > 0 && lead.seen.Keeper(lead.vertices[0]) == nil
+	direct := 0
+	for _, v := range lead.vertices {
+		if !lead.nodes && lead.seen.Keeper(v) == nil {
+			direct++
+		}
+	}
+	return 2*direct > len(lead.vertices)
 }
 
 func (c *cause) visibility() (held, visible int64) {

@@ -102,12 +102,7 @@ func (r *Result) add(ctx context.Context, t *analyze.Trace) error {
 	if err != nil {
 		return err
 	}
-	// The host's own malloc has no capacity or cache to dissect; hostExhaustion reports its failures.
-	isHost := func(p analyze.Process, device trace.Device) bool {
-		return device == trace.CPU && !timeline.State.Process(p.ID).Memory(device).Cached
-	}
-	findings = slices.DeleteFunc(findings, func(f analyze.Finding) bool { return isHost(f.Process, f.Device) })
-	r.OOMs = append(r.OOMs, slices.DeleteFunc(anatomies, func(a *whatif.Anatomy) bool { return isHost(a.Process, a.Device) })...)
+	r.OOMs = append(r.OOMs, anatomies...)
 	for _, p := range timeline.Processes {
 		in := &inquiry{ProcessTimeline: p, timeline: timeline, defs: &timeline.State.Definitions, analyses: map[*live.Census]*holders.Analysis{}}
 		for len(peaks) > 0 && peaks[0].ID == p.ID {

@@ -101,11 +101,14 @@ func (in *inquiry) highPeak(peak *analyze.Snapshot, way excess, blocks []analyze
 	f.Summary = fmt.Sprintf("%s of the %s peak on %v is %s", term.Bytes(bytes), term.Bytes(peak.Live), peak.Device, way.what)
 
 	stacks, nodes, holders := map[trace.StackID]int64{}, map[string]int64{}, map[string]int64{}
-	for _, b := range blocks {
+	for i, b := range blocks {
 		stacks[b.Stack] += b.Bytes
 		if b.Backward != "" {
 			nodes[b.Backward] += b.Bytes
-			stacks[b.Forward] += b.Bytes + 1 // the forward line says more than loss.backward()
+			if forward := analyze.SiteOf(in.defs.Site(b.Forward)); forward.File != "" { // it says more than loss.backward()
+				stacks[b.Forward] += 2 * b.Bytes
+				blocks[i].Site = forward
+			}
 		} else if b.Kind == analyze.OwnerNode {
 			nodes[b.Name] += b.Bytes
 		}
@@ -126,6 +129,7 @@ func (in *inquiry) highPeak(peak *analyze.Snapshot, way excess, blocks []analyze
 	}
 	sites.addStacks(in.defs, heaviest(stacks)...)
 	f.Sites = sites
+	detail(&f, "nodes", strings.Join(f.Nodes[:min(len(f.Nodes), mostHolders)], ", "))
 	for _, owner := range (&analyze.Snapshot{Blocks: blocks}).Owners(analyze.BySite) {
 		if len(f.Parts) < mostHolders && 10*owner.Bytes >= bytes {
 			f.Parts = append(f.Parts, analyze.Part{Name: owner.Name, Bytes: owner.Bytes})

@@ -138,7 +138,7 @@ func (in *inquiry) addEvidence(f *analyze.Finding, c *cause) {
 		sites.add(store)
 		detail(f, "held by", cmp.Or(f.Holder, "something outside Python")+prefixed("   ", withSource(store)))
 		detail(f, "and by", c.sharers())
-		if len(keepers) > 0 && f.Kind == analyze.RetainedGraph && keepers[0].bytes >= kib {
+		if len(keepers) > 0 && f.Kind == analyze.RetainedGraph && (keepers[0].rate >= kib || f.BytesPerStep == 0 && keepers[0].bytes >= mib) {
 			k := keepers[0]
 			f.Path = in.links(k.seen, append(k.seen.Route(int(k.way[0].From)), k.way...))
 			detail(f, "through", in.throughNodes(f.Path, k))

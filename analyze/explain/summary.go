@@ -121,7 +121,7 @@ func (in *inquiry) hostExhaustion(found []analyze.Finding) []analyze.Finding {
 	case in.Exit != nil && in.Exit.OOMKilled:
 		f.Step, f.Time = in.Steps, state.Exited
 		f.Summary = "the kernel killed the process for lack of memory, after " + term.Count(in.Steps, "step")
-	case m != nil && m.OOMs > 0 && !m.Cached:
+	case m != nil && m.OOMs > 0 && in.Info.Source != trace.SourceEngine:
 		f.Step, f.Time, f.Bytes = m.LastOOM.Step, m.LastOOM.Time, m.LastOOM.Requested
 		f.Summary = "the host refused a request for " + term.Bytes(m.LastOOM.Requested)
 		var sites siteList

@@ -121,9 +121,10 @@ func TestOwnersFollowANaiveModelThroughCheckpoints(t *testing.T) {
 				told[move.From] -= move.Block.Bytes
 				told[move.To] += move.Block.Bytes
 			}
-			if e.Kind == trace.KindAlloc {
+			switch e.Kind {
+			case trace.KindAlloc:
 				told[Owner{}] += e.Bytes
-			} else if e.Kind == trace.KindFree {
+			case trace.KindFree:
 				told[Owner{Role: s.Last.Block.Role}] -= e.Bytes
 			}
 
