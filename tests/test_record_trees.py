@@ -11,7 +11,7 @@ from conftest import ONE_THREAD, RECORD, ROOT, analyze, problems, read_rows, run
 
 RANKS = ROOT / "tests/programs/ranks.py"
 LOOPBACK = {"PYTHONPATH": str(ROOT / "python"), "GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
-SHARED, BORROWED = 2, 8
+SHARED, PINNED, BORROWED = 2, 4, 8
 
 
 def free_port():
@@ -95,6 +95,20 @@ def test_workers_of_every_kind_and_their_shared_batches(record):
 
 def workers(rows):
     return {row["process"] for row in rows if row["kind"] == "alloc" and row["flags"] == SHARED} - {1}
+
+
+def test_pinned_tensors_count_once_and_until_they_are_freed(record):
+    source = """
+        import torch
+        torch.zeros(1, device="cuda")
+        kept = torch.ones(1000).pin_memory().pin_memory()
+        torch.ones(2000).pin_memory()
+    """
+    recorded = record(source, launcher=[ROOT / "tests/fakecuda/run.py"])
+    pinned = [row["bytes"] for row in read_rows(recorded.trace) if row["kind"] == "alloc" and row["flags"] == PINNED]
+    assert pinned == [4000, 8000]
+    (host,) = analyze("attribute", recorded.trace, "--at", "end", "--device", "cpu")["devices"]
+    assert [(owner["name"], owner["bytes"]) for owner in host["owners"]] == [("kept", 4000)]
 
 
 def test_wrappers(probe, tmp_path):

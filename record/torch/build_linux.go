@@ -164,12 +164,11 @@ func (b build) compile(ctx context.Context, arguments []string) error {
 // headers returns the folder of PyTorch's C++ headers. Conda keeps them, and the libraries that the
 // package links to, in the environment's own folders.
 func (i Install) headers() string {
-	own := filepath.Join(i.Torch, "include")
-	library, err := filepath.EvalSymlinks(filepath.Join(i.Torch, "lib/libc10.so"))
-	if err != nil || exists(filepath.Join(own, "torch")) {
-		return own
+	library, _ := filepath.EvalSymlinks(filepath.Join(i.Torch, "lib/libc10.so"))
+	if beside := filepath.Join(library, "../../include"); library != "" && exists(filepath.Join(beside, "torch")) {
+		return beside
 	}
-	return filepath.Join(library, "../../include")
+	return filepath.Join(i.Torch, "include")
 }
 
 // cudaIncludeFlags finds NVIDIA's headers in the packages that PyTorch's wheels and conda builds bring.
