@@ -129,6 +129,22 @@ func TestGrowthOutsideTensorsIsLocated(t *testing.T) {
 	}
 }
 
+func TestThreeSamplesShowAWorkersCopiedPages(t *testing.T) {
+	for want, dirty := range [][]int64{{84, 130, 130}, {84, 96, 105}} { // one jump; a climb
+		events := []trace.Event{trace.Process{PID: 1}.Event(1, 0), trace.Process{PID: 2, Parent: 1, Forked: true}.Event(2, 0)}
+		for step := range 24 {
+			at := time.Duration(step+1) * time.Second
+			events = append(events, trace.Event{Kind: trace.KindStep, Process: 1, ID: uint64(step + 1), Time: at}, sample(2, trace.SampleRSS, 500*mib, at))
+			if step%10 == 0 {
+				events = append(events, sample(2, trace.SamplePrivateDirty, dirty[step/10]*mib, at))
+			}
+		}
+		if result := explain(t, events); result.Problems() != want {
+			t.Errorf("%v: got %+v", dirty, result.Findings)
+		}
+	}
+}
+
 func TestAKillByTheKernelLeadsToItsCause(t *testing.T) {
 	result := explain(t, append(tracetest.Training{Steps: 20, Leak: mib}.Events(), trace.Exit{Signal: "SIGKILL", OOMKilled: true}.Event(1, 0)))
 	if f := result.Findings[0]; f.Kind != analyze.OOM || f.Holder != "history[*]" || !strings.Contains(result.Processes[0].Ended, "kernel") {

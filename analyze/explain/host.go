@@ -1,10 +1,12 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gradtrace/gradtrace/analyze"
 	"github.com/gradtrace/gradtrace/internal/holders"
@@ -22,19 +24,27 @@ type climb struct {
 // climbOf reports a rise only if the measure's floor, the least that it is then or later, rose in
 // each third of the run after its warm-up, or of the run's later half.
 func (in *inquiry) climbOf(measure func(analyze.HostPoint) int64) climb {
-	points := in.hostPoints()
+	return climbIn(in.hostPoints(), measure)
+}
+
+func climbIn(points []analyze.HostPoint, measure func(analyze.HostPoint) int64) climb {
 	floor := make([]int64, len(points))
 	for i, point := range slices.Backward(points) {
 		if floor[i] = measure(point); i+1 < len(floor) {
 			floor[i] = min(floor[i], floor[i+1])
 		}
 	}
-	const parts = 3
 	last := len(points) - 1
-	for _, first := range []int{max(1, last/6), last / 2} {
-		if last-first < parts || first == last/2 && last-first < 3*parts {
-			continue
-		}
+	parts, starts := 3, []int{max(1, last/6)}
+	switch {
+	case last >= 6*parts:
+		starts = append(starts, last/2)
+	case last >= 2 && last <= parts && points[last].Step-points[0].Step >= 2*fewestSteps: // few samples, far apart
+		parts, starts = last, []int{0}
+	case last <= parts:
+		return climb{}
+	}
+	for _, first := range starts {
 		total, steady := floor[last]-floor[first], true
 		for part := range parts {
 			from, to := first+(last-first)*part/parts, first+(last-first)*(part+1)/parts
@@ -53,8 +63,26 @@ func (in *inquiry) climbOf(measure func(analyze.HostPoint) int64) climb {
 	return climb{}
 }
 
-// hostPoints returns samples that can be compared: one a step, or without steps those of the
-// time in which the program was allocating.
+// copyOnWrite returns the climb in a forked process's private pages that its own allocations do
+// not explain. Those pages are costly to count, so only some steps have a sample of them.
+func (in *inquiry) copyOnWrite() climb {
+	series := in.Series(trace.SamplePrivateDirty, trace.CPU)
+	if !in.Info.Forked || series == nil {
+		return climb{}
+	}
+	var points []analyze.HostPoint
+	for _, sample := range series.Points {
+		i, _ := slices.BinarySearchFunc(in.Host, sample.Time, func(h analyze.HostPoint, at time.Duration) int { return cmp.Compare(h.Time, at) })
+		if i == len(in.Host) || sample.Step == 0 || len(points) > 0 && points[len(points)-1].Step == sample.Step {
+			continue
+		}
+		points = append(points, in.Host[i])
+		points[len(points)-1].Step, points[len(points)-1].PrivateDirty = sample.Step, sample.Max
+	}
+	return climbIn(points, func(h analyze.HostPoint) int64 { return h.PrivateDirty - (h.RSS - h.Files - h.Shared) })
+}
+
+// hostPoints returns samples that can be compared: one a step.
 func (in *inquiry) hostPoints() []analyze.HostPoint {
 	if in.StepsFrom == analyze.StepsNone {
 		return nil
@@ -117,7 +145,7 @@ func (in *inquiry) addHostGrowth(findings []analyze.Finding, causes []*cause) []
 	case 2*anonymous.bytes >= rest.bytes && rest.bytes >= noteBytes && in.growth[trace.CPU] < rest.rate:
 		findings = append(findings, in.unlocatedGrowth(rest))
 	}
-	if copied := in.climbOf(func(h analyze.HostPoint) int64 { return h.PrivateDirty - (h.RSS - h.Files - h.Shared) }); in.Info.Forked && copied.isProblem() {
+	if copied := in.copyOnWrite(); copied.isProblem() {
 		findings = append(findings, in.copiedPages(copied))
 	}
 	if files := in.climbOf(func(h analyze.HostPoint) int64 { return h.Files }); files.bytes >= noteBytes {
