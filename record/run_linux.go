@@ -29,16 +29,17 @@ func Run(ctx context.Context, job Job) (Result, error) {
 	if _, err := exec.LookPath(command.Path); err != nil && !errors.Is(err, exec.ErrDot) {
 		return Result{}, fmt.Errorf("cannot run the command: %w", err)
 	}
+	relay := newRelay()
+	defer relay.stop()
 	s, err := openSession(job.Output, job.Options)
 	if err != nil {
 		return Result{}, err
 	}
-	if err = prepareProbe(ctx, job, s.home); err == nil {
+	err = relay.unlessSignalled(ctx, func(ctx context.Context) error { return prepareProbe(ctx, job, s.home) })
+	if err == nil {
 		command.Env, err = torch.Variables(os.Environ(), s.home, s.collector.Address())
 	}
 	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
-	relay := newRelay()
-	defer relay.stop()
 	if err == nil {
 		err = command.Start()
 	}

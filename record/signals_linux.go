@@ -1,6 +1,8 @@
 package record
 
 import (
+	"context"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -33,6 +35,22 @@ func newRelay() *relay {
 		}
 	}
 	return r
+}
+
+// unlessSignalled runs work that comes before the job, and cancels it at a signal.
+func (r *relay) unlessSignalled(ctx context.Context, work func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan error, 1)
+	go func() { done <- work(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case s := <-r.signals:
+		cancel()
+		<-done
+		return fmt.Errorf("stopped by a signal (%v) before the job started", s)
+	}
 }
 
 func (r *relay) forwardTo(job *os.Process) {

@@ -60,6 +60,19 @@ def test_no_compiler_is_told_before_the_job_starts(earlier, tmp_path):
     assert "apt install g++" in one_line(done)
 
 
+def test_a_signal_during_the_build_leaves_nothing_behind(earlier, tmp_path):
+    compiler = tmp_path / "compiler"
+    compiler.write_text("#!/bin/sh\nexec sleep 600\n")
+    compiler.chmod(0o755)
+    env = ONE_THREAD | {"CXX": str(compiler), "GRADTRACE_CACHE": str(tmp_path / "cache")}
+    command = [RECORD, "-o", earlier, "--", sys.executable, "-c", "print('ran')"]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as recorder:
+        assert "compiling" in recorder.stderr.readline()
+        recorder.terminate()
+        assert "before the job started" in recorder.stderr.read()
+        assert recorder.stdout.read() == ""
+
+
 def test_doctor_says_what_is_found_and_what_is_missing(probe, tmp_path):
     env = {"PATH": str(tmp_path), "CXX": "", "GRADTRACE_CACHE": str(tmp_path / "cache")}
     done = run(RECORD, "doctor", "--python", sys.executable, "--json", env=env)

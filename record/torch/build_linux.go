@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -148,6 +149,7 @@ func (b build) cxxFlags() []string {
 func (b build) compile(ctx context.Context, arguments []string) error {
 	command := exec.CommandContext(ctx, b.compiler[0], slices.Concat(b.compiler[1:], arguments, strings.Fields(os.Getenv(flagsVariable)))...)
 	command.Dir = b.folder
+	command.WaitDelay = time.Second // a cancelled compiler's children keep its output open
 	complaints, err := command.CombinedOutput()
 	if err == nil || ctx.Err() != nil {
 		return ctx.Err()
