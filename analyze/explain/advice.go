@@ -23,7 +23,7 @@ func (in *inquiry) advise(f *analyze.Finding, c *cause, t total, bound *holders.
 	case f.Kind == analyze.PinnedView && t.nodes > 0:
 		return "a slice keeps the whole of the tensor that it came from, and its graph: store slice.detach().clone()"
 	case f.Kind == analyze.PinnedView:
-		return "a slice keeps the whole of the tensor that it came from, even after .detach() or .numpy(): store slice.clone()"
+		return "a slice keeps the whole of the tensor that it came from, even after .detach() or .numpy(): store slice.clone(), or copy it into one tensor made beforehand"
 	}
 	if advice := holderAdvice(c); advice != "" {
 		return advice
