@@ -116,9 +116,8 @@ func (in *inquiry) highPeak(peak *analyze.Snapshot, way excess, blocks []analyze
 			holders[b.Holder] += b.Bytes
 		}
 	}
-	if f.Nodes = heaviest(nodes); len(f.Nodes) > mostNodes {
-		f.Nodes = f.Nodes[:mostNodes]
-	}
+	f.Nodes = slices.DeleteFunc(heaviest(nodes), func(name string) bool { return strings.HasPrefix(name, "(") })
+	f.Nodes = f.Nodes[:min(len(f.Nodes), mostNodes)]
 	if names := heaviest(holders); len(names) > 0 && 3*holders[names[0]] >= bytes {
 		f.Holder = names[0]
 		detail(&f, "held by", f.Holder)

@@ -61,7 +61,7 @@ func addSite(f *analyze.Finding, site analyze.Site) {
 }
 
 func addNode(f *analyze.Finding, name string) {
-	if name != "" && !slices.Contains(f.Nodes, name) {
+	if name != "" && name[0] != '(' && !slices.Contains(f.Nodes, name) {
 		f.Nodes = append(f.Nodes, name)
 	}
 }

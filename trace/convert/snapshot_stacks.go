@@ -195,11 +195,14 @@ func classifyNative(file string, line int, function string) *snapshotFrame {
 	if name := nodeApply.FindStringSubmatch(function); name != nil {
 		frame.node, frame.doing = name[1]+name[2], inBackward
 	}
+	// Where the frame does not give a node's name, a description in brackets stands for it.
 	switch {
+	case frame.node == "PyNode":
+		frame.node = "(a Python Function)"
 	case strings.HasPrefix(function, "torch::autograd::InputBuffer::add"):
-		frame.node, frame.doing = "InputBuffer", inBackward // the sum of two gradients of one tensor
+		frame.node, frame.doing = "(a sum of gradients)", inBackward
 	case strings.HasPrefix(function, "torch::autograd::Engine::evaluate_function"):
-		frame.node, frame.doing = "Engine", inBackward // between nodes, as when it undoes a broadcast
+		frame.node, frame.doing = "(the autograd engine)", inBackward // between nodes, as when it undoes a broadcast
 	case strings.Contains(function, "Allocator::emptyCache"):
 		frame.doing = inEmptyCache
 	}

@@ -190,6 +190,8 @@ func TestSnapshotOrigins(t *testing.T) {
 			stack:  "MulBackward0", operator: "aten::mul", node: "MulBackward0",
 		},
 		{frames: []string{"??:0:torch::autograd::CppNode<vision::ops::(anonymous namespace)::ROIAlign>::apply(int)"}, stack: "ROIAlign", node: "ROIAlign"},
+		{frames: []string{"??:0:torch::autograd::PyNode::apply(int)"}, stack: "(a Python Function)", node: "(a Python Function)"},
+		{frames: []string{"??:0:torch::autograd::Engine::evaluate_function(int)"}, stack: "(the autograd engine)", node: "(the autograd engine)"},
 		{frames: []string{"??:0:at::empty(int)", "serve.cpp:12:Server::run()", "serve.cpp:40:main", "??:0:_start"}, stack: "main* > Server::run()*"},
 		{frames: []string{torch + "optim/adam.py:1:_init_group", "<ipython-input-3-ab>:2:<module>"}, stack: "<module>* > _init_group", role: trace.RoleOptimizer},
 		{frames: []string{`\Python311\Lib\site-packages\torch\nn\modules\module.py:1:_apply`, `\Python311\Lib\runpy.py:1:run`, `\w\lib\a.py:1:f`}, stack: "f* > run > _apply", role: trace.RoleParameter},
