@@ -26,7 +26,7 @@ def program(bench, source):
 def test_recording_and_replay_agree_with_memory_stats(bench, settings):
     check.check_counters(bench, settings)
     kinds = [row["kind"] for row in read_rows(bench.trace)]
-    assert (kinds.count("reclaim"), kinds.count("empty_cache"), kinds.count("oom")) == (5, 1, 1)
+    assert (kinds.count("reclaim"), kinds.count("empty_cache"), kinds.count("oom")) == (5, 2, 1)
 
 
 def test_settings_that_change_mid_run(bench):

@@ -81,6 +81,10 @@ end_phase()
 torch.cuda.empty_cache()
 end_phase()
 
+churn(20)
+getattr(getattr(torch, "accelerator", None), "empty_cache", torch.cuda.empty_cache)()
+end_phase()
+
 try:
     tensor(LIMIT)
 except torch.OutOfMemoryError:

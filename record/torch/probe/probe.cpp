@@ -77,14 +77,17 @@ PyObject* exit_at_once(PyObject* module, PyObject* const* arguments, Py_ssize_t 
   return reinterpret_cast<decltype(&exit_at_once)>(real_exit)(module, arguments, count, keywords);
 }
 
-PyCFunction real_empty_cache;
-PyObject* empty_cache(PyObject* module, PyObject* unused) {
+// torch.cuda and torch.accelerator each have one, with calling conventions that vary by release. Arguments
+// that a convention lacks are junk that is passed on and never read.
+void* real_empty_cache[2];
+template <int which>
+PyObject* empty_cache(PyObject* self, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
   record_with([] {
     Record record{Kind::empty_cache};
     record.stack = current_stack();
     output.emit(record);
   });
-  return real_empty_cache(module, unused);
+  return reinterpret_cast<decltype(&empty_cache<which>)>(real_empty_cache[which])(self, arguments, count, keywords);
 }
 
 // Redirects a built-in if it has one of the calling conventions that its replacement was written for.
@@ -98,21 +101,24 @@ PyCFunction redirect(PyObject* builtin, Replacement replacement, std::initialize
 }
 
 PyObject* install(PyObject*, PyObject* arguments, PyObject* keywords) {
-  static const char* parameters[] = {
-      "tensor",          "storage", "cpp_node",     "module",      "optimizer", "module_call", "optimizer_step",
-      "library_folders", "apply",   "run_backward", "empty_cache", "exit",      nullptr};
-  PyObject *apply, *run_backward, *cuda_empty_cache, *os_exit;
-  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OOOOOOOOOOOO", const_cast<char**>(parameters), &known.tensor,
+  static const char* parameters[] = {"tensor",    "storage",      "cpp_node",         "module",
+                                     "optimizer", "module_call",  "optimizer_step",   "library_folders",
+                                     "apply",     "run_backward", "cuda_empty_cache", "accelerator_empty_cache",
+                                     "exit",      nullptr};
+  PyObject *apply, *run_backward, *cuda_empty_cache, *accelerator_empty_cache, *os_exit;
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OOOOOOOOOOOOO", const_cast<char**>(parameters), &known.tensor,
                                    &known.storage, &known.cpp_node, &known.module, &known.optimizer, &known.module_call,
                                    &known.optimizer_step, &known.library_folders, &apply, &run_backward,
-                                   &cuda_empty_cache, &os_exit)) {
+                                   &cuda_empty_cache, &accelerator_empty_cache, &os_exit)) {
     return nullptr;
   }
   for (PyObject* kept : {known.module_call, known.optimizer_step, known.library_folders}) Py_INCREF(kept);
   intern_names();
   operators::real_apply = redirect(apply, operators::apply, {METH_VARARGS, METH_VARARGS | METH_KEYWORDS});
   operators::real_run_backward = redirect(run_backward, operators::run_backward, {METH_VARARGS | METH_KEYWORDS});
-  real_empty_cache = redirect(cuda_empty_cache, empty_cache, {METH_NOARGS});
+  auto conventions = {METH_NOARGS, METH_VARARGS | METH_KEYWORDS, METH_FASTCALL | METH_KEYWORDS};
+  real_empty_cache[0] = reinterpret_cast<void*>(redirect(cuda_empty_cache, empty_cache<0>, conventions));
+  real_empty_cache[1] = reinterpret_cast<void*>(redirect(accelerator_empty_cache, empty_cache<1>, conventions));
   real_exit = reinterpret_cast<void*>(redirect(os_exit, exit_at_once, {METH_FASTCALL | METH_KEYWORDS}));
   cpu_feed::install();
   host_sample::install();

@@ -90,7 +90,8 @@ def load_probe(recorder: str) -> Any:
         library_folders=library_folders(),
         apply=vars(native._FunctionBase)["apply"],
         run_backward=vars(native._ImperativeEngine)["run_backward"],
-        empty_cache=getattr(native, "_cuda_emptyCache", None),
+        cuda_empty_cache=getattr(native, "_cuda_emptyCache", None),
+        accelerator_empty_cache=getattr(native, "_accelerator_emptyCache", None),
         exit=os._exit,
     )
     sys.modules[PROBE] = probe
