@@ -5,6 +5,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"sort"
 	"strings"
 	"time"
 
@@ -89,7 +90,7 @@ func (in *inquiry) cudaStart() (before, after analyze.HostPoint, found bool) {
 		var previous int64
 		for _, point := range series.Points {
 			if cudaLibrary.MatchString(name) && point.Time > points[0].Time && point.Step == 0 && point.Max-previous >= 8*mib {
-				moments = append(moments, point.Time)
+				moments = append(moments, readIn(points, point.Time, point.Max-previous)...)
 			}
 			previous = point.Last
 		}
@@ -129,6 +130,21 @@ func (in *inquiry) cudaStart() (before, after analyze.HostPoint, found bool) {
 		}
 	}
 	return points[first], points[last], true
+}
+
+// readIn returns the first and last samples of RSS that rose by the pages which a sample of one file
+// found. That sample may come well after them.
+func readIn(points []analyze.HostPoint, found time.Duration, bytes int64) []time.Duration {
+	last := sort.Search(len(points), func(i int) bool { return points[i].Time > found }) - 1
+	for last > 0 && points[last].Files-points[last-1].Files < mib {
+		last--
+	}
+	for first := last; first > 0 && points[first].Time >= found-fileSampleLag; first-- {
+		if points[last].Files-points[first-1].Files >= bytes*3/4 {
+			return []time.Duration{points[first].Time, points[last].Time}
+		}
+	}
+	return []time.Duration{found}
 }
 
 // contextOnCard returns the card's memory that a series shows the process to have outside its allocator.

@@ -168,6 +168,22 @@ func TestContextIsSplitByLibraryAndCard(t *testing.T) {
 	}
 }
 
+func TestContextIsFoundHoweverLateItsLibraryIsSampled(t *testing.T) {
+	for lag := range int64(8) {
+		events := []trace.Event{trace.Process{PID: 1}.Event(1, 0)}
+		for i := range int64(20) {
+			at, read := time.Duration(i+1)*10*time.Millisecond, min(max(i-3, 0), 4)*32*mib
+			events = append(events, sample(1, trace.SampleRSS, 200*mib+2*read, at), sample(1, trace.SampleRSSFile, 50*mib+read, at))
+			if i == 7+lag {
+				events = append(events, sample(1, trace.SampleMappedFile+"/lib/libcudnn.so.9", read, at))
+			}
+		}
+		if found := explain(t, events).Findings; len(found) != 1 || detailOf(found[0], "in") != "libcudnn.so.9 128 MiB, anonymous memory 128 MiB" {
+			t.Errorf("%d samples late: got %+v", lag, found)
+		}
+	}
+}
+
 func TestSparseAdviceFollowsTheVersion(t *testing.T) {
 	for version, warns := range map[string]bool{"2.10.0+cu128": true, "2.14.1": false, "": false} {
 		in := inquiry{ProcessTimeline: &analyze.ProcessTimeline{Environment: trace.Environment{trace.EnvPyTorch: version}}}
