@@ -42,6 +42,29 @@ class Budget {
   static constexpr int64_t kShare = 100;
 };
 
+// Tells when memory has kept reaching new heights. A census is then taken whatever it costs, since the
+// holder may be a local that is gone by the end. Each takes twice as many heights as the last, so they are few.
+class Climb {
+ public:
+  void note(int64_t bytes, size_t count) {
+    heights_ += bytes > most_bytes_ || count > most_count_;
+    most_bytes_ = std::max(most_bytes_, bytes);
+    most_count_ = std::max(most_count_, count);
+  }
+
+  bool is_unseen() const { return heights_ >= patience_; }
+
+  void seen() {
+    if (is_unseen()) patience_ *= 2;
+    heights_ = 0;
+  }
+
+ private:
+  int64_t most_bytes_ = 0;
+  size_t most_count_ = 0;
+  uint64_t heights_ = 0, patience_ = 4;
+};
+
 class SafePoints {
  public:
   enum class Occasion { backward_start, backward_end, step, pending_call, request, out_of_memory, end };
@@ -55,6 +78,7 @@ class SafePoints {
     bool is_last = occasion == Occasion::out_of_memory || occasion == Occasion::end;
     if (is_last || occasion == Occasion::request || (is_tick && is_sample_due())) sample();
     if (is_tick) pace.looked(blocks.live.size());
+    if (is_tick) climb_.note(blocks.live_bytes, live_count());
     if (!kHeapIsReadable) return;
     CollectorPause no_collection;
     if (!take_census_if_due(occasion, is_tick, pinned) && occasion != Occasion::backward_start)
@@ -131,7 +155,8 @@ class SafePoints {
     // A program that catches one out-of-memory error after another gets a census of the first few.
     bool is_owed = occasion == Occasion::end || occasion == Occasion::request ||
                    (occasion == Occasion::out_of_memory && failures_++ < kFreeCensuses);
-    if (!is_owed && !((is_due || is_first || is_last) && can_afford(partial_cost_, is_first || has_doubled())))
+    bool is_needed = is_owed || (is_tick && climb_.is_unseen());
+    if (!is_needed && !((is_due || is_first || is_last) && can_afford(partial_cost_, is_first || has_doubled())))
       return false;
 
     EnginePause pause;
@@ -172,6 +197,7 @@ class SafePoints {
       unexplained_ = unexplained;
     }
     censuses_++;
+    climb_.seen();
     pace.met_new_model = false;
     census_at_ = nanoseconds();
     ticks_at_census_ = ticks_;
@@ -181,6 +207,7 @@ class SafePoints {
   }
 
   Budget sampling_, scanning_, census_;
+  Climb climb_;
   int64_t sample_cost_ = 0, partial_cost_ = 0;
   int64_t full_cost_ = 100'000'000;  // about what it takes after `import torch`, until measured
   int64_t sampled_at_ = 0, census_at_ = 0, bytes_at_census_ = 0;
