@@ -117,12 +117,19 @@ int cuMemGetAllocationGranularity(size_t* granularity) {
   return 0;
 }
 
-int cudaHostAlloc(void** pointer, size_t size) { return posix_memalign(pointer, 4096, size) ? cudaErrorMemoryAllocation : 0; }
+// Pinned memory is told by its address, and is never reused.
+static _Alignas(4096) char pinned[256 << 20];
+static _Atomic size_t pinned_used;
 
-int cudaFreeHost(void* pointer) {
-  free(pointer);
+int cudaHostAlloc(void** pointer, size_t size) {
+  size = (size + 4095) & ~(size_t)4095;
+  size_t end = pinned_used += size;
+  if (end > sizeof pinned) return cudaErrorMemoryAllocation;
+  *pointer = pinned + end - size;
   return 0;
 }
+
+int cudaFreeHost(void* pointer) { return 0; }
 
 int cudaMemcpy(void* to, const void* from, size_t size) {
   if (on_device(to)) return 0;
@@ -135,6 +142,7 @@ int cudaMemcpyAsync(void* to, const void* from, size_t size) { return cudaMemcpy
 
 int cudaPointerGetAttributes(struct cudaPointerAttributes* attributes, const void* pointer) {
   *attributes = (struct cudaPointerAttributes){.type = on_device(pointer) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered};
+  if ((uintptr_t)pointer - (uintptr_t)pinned < sizeof pinned) attributes->type = cudaMemoryTypeHost;
   return 0;
 }
 
