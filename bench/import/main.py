@@ -21,7 +21,7 @@ LOAD = "import os, pickle, sys; snapshot = pickle.load(open(sys.argv[1], 'rb'));
 def make_stacks(rng, depth):
     """Stacks as PyTorch gives them: C++ frames innermost, then Python's, from one pool of frames."""
     native = [{"filename": "??", "line": 0, "name": f"at::_ops::op{i}::call(at::Tensor const&)"} for i in range(300)]
-    python = [{"filename": f"/work/model{i % 20}.py", "line": i + 1, "name": "forward"} for i in range(600)]
+    python = [{"filename": f"/project/model{i % 20}.py", "line": i + 1, "name": "forward"} for i in range(600)]
     callers = [rng.sample(python, depth // 3) for _ in range(100)]
     return [
         [*rng.sample(native, depth - depth // 3 - 1), rng.choice(python), *rng.choice(callers)] for _ in range(SITES)
