@@ -82,6 +82,20 @@ def test_results_lifetimes_streams_and_status_are_the_same(probe, tmp_path):
     assert analyze("attribute", tmp_path / "trace.arrow", "--at", "step:6")["devices"][0]["live_bytes"] > 0
 
 
+@pytest.mark.probe
+def test_the_programs_own_profiler_sees_the_same_operators(record):
+    recorded = record("""
+        import json, torch
+        model = torch.nn.Linear(8, 8)
+        with torch.profiler.profile() as profiled:
+            model(torch.ones(4, 8)).sum().backward()
+            torch.optim.Adam(model.parameters()).step()
+        print(json.dumps([[event.name, event.cpu_parent and event.cpu_parent.name] for event in profiled.events()]))
+    """)
+    assert ["aten::copy_", "aten::addmm"] in recorded.printed
+    assert recorded.done.stdout == run(sys.executable, recorded.program).stdout
+
+
 @pytest.mark.parametrize("to_group", [False, True], ids=["to record", "to the group"])
 def test_each_signal_reaches_the_job_once(probe, tmp_path, to_group):
     pipe = subprocess.PIPE

@@ -20,7 +20,7 @@ inline bool overwrite(void* slot, void* value) {
   return true;
 }
 
-// Points one loaded library's calls of another's function at replacement, through its offset table.
+// Points one loaded library's calls of an exported function at replacement, through its offset table.
 inline bool redirect_import(const char* library, const char* symbol, void* replacement) {
   struct Search {
     const char *library, *symbol;
@@ -49,7 +49,7 @@ inline bool redirect_import(const char* library, const char* symbol, void* repla
           auto* table = reinterpret_cast<const ElfW(Rela)*>(address(table_tag));
           for (size_t i = first; i < tags[size_tag] / sizeof *table && !search.done; i++) {
             const ElfW(Sym) & imported = symbols[ELF64_R_SYM(table[i].r_info)];
-            if (imported.st_shndx != SHN_UNDEF || strcmp(strings + imported.st_name, search.symbol)) continue;
+            if (strcmp(strings + imported.st_name, search.symbol)) continue;
             search.done = overwrite(reinterpret_cast<void*>(loaded->dlpi_addr + table[i].r_offset), search.replacement);
           }
         };

@@ -71,6 +71,11 @@ inline bool is_evaluation(const at::RecordFunction& range) {
   return starts_with(range.name(), "autograd::engine::evaluate_function");
 }
 
+inline bool is_above_autograd() {
+  return c10::GradMode::is_enabled() &&
+         !c10::impl::tls_local_dispatch_key_set().excluded_.has(c10::DispatchKey::AutogradFunctionality);
+}
+
 inline thread_local const void* pinning_op;
 
 inline std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& range) {
@@ -84,8 +89,7 @@ inline std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& r
   }
   // Capturing outputs is the dear part of observing an operator, so it is asked for one operator at
   // a time, and only above autograd. The dispatcher reads this field after the start callbacks.
-  bool wants_outputs = c10::GradMode::is_enabled() &&
-                       !c10::impl::tls_local_dispatch_key_set().excluded_.has(c10::DispatchKey::AutogradFunctionality);
+  bool wants_outputs = is_above_autograd();
   if (cuda_feed::is_attached && !strcmp(range.name(), "aten::_pin_memory")) {
     pinning_op = &range;
     wants_outputs = true;
@@ -111,6 +115,24 @@ inline void on_end(const at::RecordFunction& range, at::ObserverContext*) {
   }
   if (pinning_op == &range) pinning_op = nullptr;
   if (activity.op == &range) activity.op = nullptr;
+}
+
+// Most operators are called by another, below autograd, where they can neither make a node nor name an
+// allocation. Unless a profiler observes them too, the dispatcher is told that nobody does.
+inline std::optional<at::StepCallbacks> observers_of_next(at::RecordScope scope) {
+  std::optional<at::StepCallbacks> observers = at::getStepCallbacksUnlessEmpty(scope);
+  bool is_ours_alone = observers && observers->callbacks_.size() == 1 && observers->callbacks_[0].start_ == on_start;
+  if (is_ours_alone && scope == at::RecordScope::FUNCTION && activity.op && !is_above_autograd() &&
+      !(cuda_feed::is_attached && contains(activity.op_name, "pin_memory"))) {
+    observers.reset();
+  }
+  return observers;
+}
+
+// Where the call cannot be redirected, recording is only slower.
+inline void skip_inner_operators() {
+  redirect_import("libtorch_cpu", "_ZN2at27getStepCallbacksUnlessEmptyENS_11RecordScopeE",
+                  reinterpret_cast<void*>(observers_of_next));
 }
 
 inline at::CallbackHandle observer;

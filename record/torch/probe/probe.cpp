@@ -120,6 +120,7 @@ PyObject* install(PyObject*, PyObject* arguments, PyObject* keywords) {
   real_empty_cache[0] = reinterpret_cast<void*>(redirect(cuda_empty_cache, empty_cache<0>, conventions));
   real_empty_cache[1] = reinterpret_cast<void*>(redirect(accelerator_empty_cache, empty_cache<1>, conventions));
   real_exit = reinterpret_cast<void*>(redirect(os_exit, exit_at_once, {METH_FASTCALL | METH_KEYWORDS}));
+  operators::skip_inner_operators();
   cpu_feed::install();
   host_sample::install();
   install_fork_handlers();
