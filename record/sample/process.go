@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,6 +26,7 @@ const (
 	// so each walk is followed by a pause this many times as long.
 	walkPause = 50
 	// Private pages are the only sign of a forked worker's growth, and workers are often short-lived.
+	// Their pause starts at this, and gains one for each second of the worker's life.
 	forkedWalkPause = 5
 )
 
@@ -32,17 +34,17 @@ const (
 type Process struct {
 	pid    int
 	forked bool
+	since  time.Time
 
 	files       map[string]int64 // as last reported
 	filesTotal  int64
 	nextFiles   time.Time
 	nextPrivate time.Time
-	age         int // in samples
 }
 
 // NewProcess returns a sampler of pid. A forked process is also sampled for the pages that it has copied.
 func NewProcess(pid int, forked bool) *Process {
-	return &Process{pid: pid, forked: forked, files: map[string]int64{}}
+	return &Process{pid: pid, forked: forked, since: time.Now(), files: map[string]int64{}}
 }
 
 // Sample measures the process now. The costly measures are taken only now and then, unless thorough.
@@ -56,7 +58,6 @@ func (p *Process) Sample(thorough bool) []Value {
 	if err != nil || status.VmRSS == 0 {
 		return nil
 	}
-	p.age++
 	values := []Value{
 		{Name: trace.SampleRSS, Bytes: int64(status.VmRSS)},
 		{Name: trace.SampleRSSAnon, Bytes: int64(status.RssAnon)},
@@ -66,21 +67,26 @@ func (p *Process) Sample(thorough bool) []Value {
 	}
 	now := time.Now()
 	if p.forked && (thorough || now.After(p.nextPrivate)) {
-		if bytes := privateDirty(proc); bytes > 0 {
-			values = append(values, Value{Name: trace.SamplePrivateDirty, Bytes: bytes})
-		}
-		p.nextPrivate = after(now, min(forkedWalkPause+p.age/10, walkPause))
+		p.nextPrivate = pace(min(forkedWalkPause+int(now.Sub(p.since).Seconds()), walkPause), func() {
+			if bytes := privateDirty(proc); bytes > 0 {
+				values = append(values, Value{Name: trace.SamplePrivateDirty, Bytes: bytes})
+			}
+		})
 	}
 	if total := int64(status.RssFile); thorough || differ(total, p.filesTotal, filesChange) && now.After(p.nextFiles) {
-		values = append(values, p.changedFiles()...)
-		p.filesTotal, p.nextFiles = total, after(now, walkPause)
+		p.filesTotal, p.nextFiles = total, pace(walkPause, func() { values = append(values, p.changedFiles()...) })
 	}
 	return values
 }
 
-// after returns when work that began at start may be done again.
-func after(start time.Time, pause int) time.Time {
-	return time.Now().Add(time.Since(start) * time.Duration(pause))
+// pace does a walk and returns when it may be done again. Its cost is the thread's own time: on a
+// busy machine the clock would count the wait for a core, and leave a short run with no curve.
+func pace(pause int, walk func()) time.Time {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	start := threadTime()
+	walk()
+	return time.Now().Add((threadTime() - start) * time.Duration(pause))
 }
 
 func differ(a, b, by int64) bool { return max(a-b, b-a) >= by }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
@@ -49,6 +50,19 @@ func TestAMappedFileIsReportedWhenItsPagesChange(t *testing.T) {
 	}
 	if bytes, reported := byName(self.Sample(true))[name]; !reported || bytes != 0 {
 		t.Errorf("after unmapping: %d bytes, reported: %v", bytes, reported)
+	}
+}
+
+func TestAWalkIsChargedForItsWorkAndNotForWaiting(t *testing.T) {
+	const pause, length = 1000, 50 * time.Millisecond
+	waited := time.Until(pace(pause, func() { time.Sleep(length) }))
+	worked := time.Until(pace(pause, func() {
+		for start := threadTime(); threadTime()-start < length; {
+			continue
+		}
+	}))
+	if half := pause * length / 2; waited > half || worked < half {
+		t.Errorf("paused %v after waiting and %v after working", waited, worked)
 	}
 }
 
